@@ -1,0 +1,64 @@
+"""The loop that every actor runs."""
+
+from typing import ClassVar, Generic, NoReturn
+
+import anyio
+from anyio.abc import TaskGroup
+
+from ..protocol.errors import Code, Refusal
+from .mailbox import M, Mailbox
+from .system import System
+
+CLOSING = Refusal(Code.GOVERNOR_UNAVAILABLE, "the governor is closing or closed")
+
+
+class Actor(Generic[M]):
+    """One life of an actor. Whatever it keeps on `self` must be safe to lose."""
+
+    name: ClassVar[str]
+    batch_size: ClassVar[int] = 256  # a few milliseconds of the host's loop
+
+    tasks: TaskGroup
+
+    def __init__(self, system: System) -> None:
+        self.system = system
+        self.mailbox: Mailbox[M] = getattr(system, self.name)
+
+    def handle(self, message: M) -> None:
+        """Passing the message on must be the last step: if this raises, it is delivered again."""
+        raise NotImplementedError
+
+    def reject(self, message: M, refusal: Refusal) -> None:
+        message.refuse(refusal)
+
+    def reject_all(self, refusal: Refusal) -> None:
+        self.mailbox.take(self.mailbox.queued)
+        while self.mailbox.in_hand:
+            self.reject(self.mailbox.in_hand.popleft(), refusal)
+
+    def start(self) -> None:
+        """Called once `tasks` is open."""
+
+    async def process(self, *, suspect: bool) -> None:
+        """Handle what is in hand. `suspect`: one of these messages crashed an earlier life."""
+        if self.system.closing:
+            return self.reject_all(CLOSING)
+        in_hand, handle = self.mailbox.in_hand, self.handle
+        while in_hand:
+            handle(in_hand[0])
+            in_hand.popleft()
+        return None
+
+    async def run(self, *, suspect: bool) -> NoReturn:
+        mailbox = self.mailbox
+        async with anyio.create_task_group() as self.tasks:
+            self.start()
+            while True:
+                if not mailbox.in_hand:
+                    mailbox.take(self.batch_size)
+                    suspect = False
+                if mailbox.in_hand:
+                    await self.process(suspect=suspect)
+                    mailbox.batches_finished += 1
+                await mailbox.wait()
+        raise AssertionError("only an outer scope cancels an actor")

@@ -1,0 +1,46 @@
+"""The local stages, in order. The first that is sure wins."""
+
+import re
+from functools import cache
+
+from ...protocol.decision import Decision
+from ...protocol.values import Classification, Complexity, Prompt, TaskType
+from . import rules
+
+UNKNOWN = Classification("general", "medium", 0.5, 0, "none")
+
+_HALF_WINDOW = 1024
+_DIFFICULTY: dict[Complexity, float] = {"low": 0.2, "medium": 0.5, "high": 0.8}
+_MAX_FOLLOW_UP = 48
+_FOLLOW_UP = re.compile(
+    r"(?:(?:yes|yeah|yep|ok|okay|sure|please|right|good|great|fine|and|then|now|more|next|again"
+    r"|go on|go ahead|carry on|keep going|continue|proceed|do it|do that|try again|retry"
+    r"|sounds good|looks good|好的?|是的?|对|行|可以|嗯|请|继续|接着|然后呢?|再试一次|重试|吧)"
+    r"[\s,.!?，。！？…]*+)++"
+)
+
+
+def classify(prompt: Prompt, previous: Decision | None) -> Classification:
+    text = prompt.text
+    if previous is not None and (prompt.tool_result or _is_follow_up(prompt)):
+        return previous.classification
+    if len(text) > 2 * _HALF_WINDOW:
+        # The request stands before or after what was pasted, and the cost stays bounded.
+        text = f"{text[:_HALF_WINDOW]}\n{text[-_HALF_WINDOW:]}"
+    if hint := prompt.hint or ("vision" if prompt.images else None):
+        return _sure(hint, rules.complexity(text), 1, "hint")
+    if task_type := "tool_use" if prompt.tool_result else rules.task_type(text):
+        return _sure(task_type, rules.complexity(text), 0.9, "rule")
+    return UNKNOWN
+
+
+def _is_follow_up(prompt: Prompt) -> bool:
+    if len(prompt.text) > _MAX_FOLLOW_UP or prompt.hint or prompt.images:
+        return False
+    text = prompt.text.strip().lower()
+    return not text or _FOLLOW_UP.fullmatch(text) is not None
+
+
+@cache
+def _sure(task: TaskType, complexity: Complexity, confidence: float, source: str) -> Classification:
+    return Classification(task, complexity, _DIFFICULTY[complexity], confidence, source)

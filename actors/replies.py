@@ -1,0 +1,68 @@
+"""Answers to questions, and the count of those still owed."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from .backend import Event, event_type
+
+T = TypeVar("T")
+
+
+class Replies:
+    def __init__(self) -> None:
+        self.new_event = event_type()
+        self.owed: set[Future[Any]] = set()
+
+
+class Future(Generic[T]):
+    """The `Reply` that a caller waits on."""
+
+    __slots__ = ("_error", "_event", "_on_late", "_owed", "_value", "abandoned", "done")
+
+    _value: T
+
+    def __init__(self, replies: Replies) -> None:
+        self._event: Event = replies.new_event()
+        self._error: Exception | None = None
+        self._on_late: Callable[[T], None] | None = None
+        self._owed = replies.owed
+        self._owed.add(self)
+        self.abandoned = self.done = False
+
+    def send(self, value: T) -> None:
+        if not self.done:
+            self._value = value
+            self._finish()
+            if self._on_late is not None:
+                self._on_late(value)
+
+    def fail(self, error: Exception) -> None:
+        if not self.done:
+            self._error = error
+            self._finish()
+
+    def _finish(self) -> None:
+        self.done = True
+        self._owed.discard(self)
+        self._event.set()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+    async def get(self, on_late: Callable[[T], None] | None = None) -> T:
+        """Wait for the answer. If the wait is cancelled, `on_late` gets it instead."""
+        try:
+            await self._event.wait()
+        except BaseException:
+            self.abandoned = True
+            if not self.done:
+                self._on_late = on_late
+            elif self._error is None and on_late is not None:
+                on_late(self._value)
+            raise
+        if self._error is not None:
+            try:
+                raise self._error
+            finally:
+                self._error = None  # or its traceback would keep the caller's frames in a cycle
+        return self._value

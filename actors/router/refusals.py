@@ -1,0 +1,56 @@
+"""Why no route was chosen, and what to change."""
+
+from collections import Counter
+
+from ...protocol.decision import Reason
+from ...protocol.errors import Code, Refusal
+from ...protocol.records import Failure
+from .strategies import MANUAL
+from .table import Plan
+
+NO_MODEL_NAMED = Refusal(
+    Code.MODEL_NOT_FOUND,
+    'the session is in Manual and no model is named; pass model="provider:model" or '
+    'model="auto", call session.select(), or set routing.default',
+)
+
+_REASONS: dict[Reason, tuple[Code, str]] = {
+    "not_active_provider": (Code.PROVIDER_UNAVAILABLE, "not on a provider that the harness has"),
+    "disabled": (Code.MODEL_DISABLED, "disabled (set `enabled: true`)"),
+    "access_denied": (Code.MODEL_ACCESS_DENIED, "not allowed for this user (see their `allow`)"),
+    "capability_not_supported": (
+        Code.CAPABILITY_NOT_SUPPORTED,
+        "unable to take this request's images or tools (see `capabilities`)",
+    ),
+    "context_too_small": (
+        Code.CAPABILITY_NOT_SUPPORTED,
+        "too small for this context (see `context_window`)",
+    ),
+    "excluded_in_request": (Code.FALLBACK_EXHAUSTED, "tried already"),
+    "circuit_open": (Code.PROVIDER_UNAVAILABLE, "resting after failures"),
+    "quota_exceeded": (Code.QUOTA_EXCEEDED, "past the user's quota"),
+    "quality_missing": (Code.NO_MODEL_MATCHED, "without a score for {task} (add `quality`)"),
+    "below_minimum_quality": (
+        Code.NO_MODEL_MATCHED,
+        "below the minimum quality of {minimum} "
+        "(lower it, or set routing.credit_first.on_no_match: quality_first)",
+    ),
+}
+
+
+def explain(plan: Plan, task: str, failure: Failure | None, retry_after: float | None) -> Refusal:
+    if plan.goal == MANUAL:
+        (excluded,) = plan.exclusions
+        code, words = _REASONS[excluded.reason]
+        why = f"{excluded.route} is {words}"
+    else:
+        code = Code.PROVIDER_UNAVAILABLE if plan.resting else Code.NO_MODEL_MATCHED
+        counts = Counter(excluded.reason for excluded in plan.exclusions)
+        reasons = "; ".join(f"{count} {_REASONS[reason][1]}" for reason, count in counts.items())
+        why = "no model can serve this request: " + (
+            reasons.format(task=task, minimum=plan.goal.minimum_quality)
+            or "the policy has none (add them under `models`)"
+        )
+    if failure is not None:
+        code, why = Code.FALLBACK_EXHAUSTED, f"the last attempt failed ({failure}), and {why}"
+    return Refusal(code, why, retry_after)

@@ -1,0 +1,53 @@
+"""Ranking the routes that passed the filter."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...protocol.decision import Candidate, Exclusion
+from ...protocol.policy import Rules
+from ...protocol.values import Classification
+
+
+class Goal(NamedTuple):
+    strategy: str
+    minimum_quality: float | None = None
+
+
+class Ranked(NamedTuple):
+    goal: Goal  # the one that was in effect
+    candidates: list[Candidate]
+    exclusions: list[Exclusion]
+
+
+MANUAL = Goal("manual")
+QUALITY_FIRST = Goal("quality_first")
+
+
+def goal_of(mode: str, classification: Classification, rules: Rules) -> Goal:
+    if mode == "credit_first":
+        return Goal(mode, rules.routing.credit_first.minimum_quality)
+    if mode == "auto" and classification.confidence >= rules.auto.confidence_threshold:
+        return Goal(
+            "credit_first", getattr(rules.auto.quality_threshold, classification.complexity)
+        )
+    return QUALITY_FIRST
+
+
+def rank(goal: Goal, eligible: Sequence[Candidate], rules: Rules) -> Ranked:
+    if goal == MANUAL:
+        return Ranked(goal, list(eligible), [])
+    candidates, exclusions = [], []
+    for candidate in eligible:
+        if candidate.quality is None:
+            exclusions.append(Exclusion(candidate.route, "quality_missing"))
+        elif candidate.quality < (goal.minimum_quality or 0):
+            exclusions.append(Exclusion(candidate.route, "below_minimum_quality"))
+        else:
+            candidates.append(candidate)
+    if goal.strategy == "quality_first":
+        candidates.sort(key=lambda c: (-(c.quality or 0), c.multiplier_ppm, c.route))
+    elif candidates or not exclusions or rules.routing.credit_first.on_no_match == "none":
+        candidates.sort(key=lambda c: (c.multiplier_ppm, -(c.quality or 0), c.route))
+    else:
+        return rank(QUALITY_FIRST, eligible, rules)
+    return Ranked(goal, candidates, exclusions)

@@ -1,0 +1,82 @@
+"""Filter and ranking for one policy revision, worked out once for each kind of request."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from functools import lru_cache
+
+from attrs import evolve, frozen
+
+from ...protocol.decision import Candidate, CandidateSet, Exclusion
+from ...protocol.policy import Policy
+from ...protocol.routes import RouteNames
+from ...protocol.values import TaskType
+from .filters import Needs, allowed_routes, exclusion
+from .strategies import MANUAL, QUALITY_FIRST, Goal, rank
+
+# Plans times routes: the cache's memory does not grow with the number of models.
+_CACHED_ENTRIES = 100_000
+
+
+@frozen
+class Plan:
+    goal: Goal
+    best: Candidate | None
+    candidates: Mapping[str, Candidate]
+    exclusions: tuple[Exclusion, ...]
+    baseline: Candidate | None  # Quality First's choice
+    candidate_set: CandidateSet
+    last_resort: bool = False
+    resting: tuple[str, ...] = ()  # with no candidate: those that only the breaker keeps out
+
+
+class Table:
+    """`policy` says who may use what now. `pricing` ranks and prices: a request that falls back
+    keeps the revision that it began with."""
+
+    def __init__(self, policy: Policy, pricing: Policy) -> None:
+        self.policy, self.pricing = policy, pricing
+        self.models = policy.models
+        self.names = RouteNames(self.models)
+        self._routes = sorted(pricing.models)
+        self._windows = sorted({m.context_window for m in self.models.values() if m.context_window})
+        self.plan = lru_cache(_CACHED_ENTRIES // (len(self._routes) + 24))(self._plan)
+
+    def context_class(self, tokens: int) -> int:
+        """The least context size that the same models are too small for."""
+        too_small = bisect_left(self._windows, tokens)
+        return self._windows[too_small - 1] + 1 if too_small else 0
+
+    def _plan(
+        self, goal: Goal, task: TaskType, only: str | None, needs: Needs, barred: frozenset[str]
+    ) -> Plan:
+        plan = self._rank(goal, task, only, needs)
+        if plan.best is not None or not needs.open_routes:
+            return plan
+        probe = self._rank(goal, task, only, needs._replace(open_routes=barred))
+        if probe.best is not None:
+            return evolve(probe, last_resort=True)
+        rested = self._rank(goal, task, only, needs._replace(open_routes=frozenset()))
+        return evolve(plan, resting=tuple(rested.candidates))
+
+    def _rank(self, goal: Goal, task: TaskType, only: str | None, needs: Needs) -> Plan:
+        allowed = allowed_routes(needs.allow, self.names)
+        eligible, exclusions = [], []
+        for route in self._routes if only is None else [only]:
+            model = self.models.get(route)
+            if reason := exclusion(route, model, needs, allowed):
+                exclusions.append(Exclusion(route, reason))
+            else:
+                priced = self.pricing.models.get(route) or self.models[route]
+                eligible.append(Candidate(route, priced.quality.get(task), priced.ppm))
+        rules = self.pricing.rules
+        ranked = rank(goal, eligible, rules)
+        baseline = ranked if goal == MANUAL else rank(QUALITY_FIRST, eligible, rules)
+        exclusions += ranked.exclusions
+        return Plan(
+            ranked.goal,
+            next(iter(ranked.candidates), None),
+            {candidate.route: candidate for candidate in ranked.candidates},
+            tuple(exclusions),
+            next(iter(baseline.candidates), None),
+            CandidateSet.of(ranked.candidates, exclusions),
+        )

@@ -1,0 +1,51 @@
+"""The `governor` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .output import fail, reporting_errors, say
+
+app = typer.Typer(
+    help="Govern an agent's model calls.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def check(
+    config: Annotated[Path, typer.Option(help="The config file.")] = Path("governor.yml"),
+) -> None:
+    """Check a config file, and list every problem in it."""
+    from ..config_file import load_config
+
+    with reporting_errors():
+        policy = load_config(config).policy
+    say(f"{config} is valid: {len(policy.models)} models, {len(policy.users)} users.")
+
+
+@app.command()
+def demo(
+    prompts: Annotated[
+        Path | None,
+        typer.Option(help="Your own prompts: one a line, or JSON Lines with a `text` key."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="Your own policy, in place of the demo's.")
+    ] = None,
+    directory: Annotated[Path, typer.Option(help="Where each run leaves its ledger.")] = Path(
+        "governor-demo"
+    ),
+) -> None:
+    """Govern real SDK calls to a simulated provider. It needs no key and no network."""
+    try:
+        from .demo import run
+    except ModuleNotFoundError as error:
+        if error.name != "openai":
+            raise
+        fail('the demo needs its extra: in a clone, run pip install ".[demo]"')
+    with reporting_errors():
+        run(prompts, config, directory)

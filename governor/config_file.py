@@ -1,0 +1,100 @@
+"""Reading a config from a YAML file or a mapping."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from attrs import evolve
+
+from .protocol.config import Config, parse_config
+from .protocol.errors import Code, GovernorError
+from .protocol.schema import Place, Unquoted
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 32
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.CSafeLoader):
+    """Keeps scalars as they were typed, so that `007` names a user and `0.07` is exact."""
+
+    def __init__(self, document: bytes, place: Place) -> None:
+        super().__init__(document)
+        self._place = place
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
+                key.tag = f"{_TAG}str"
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    self._place.at(key.value).note(f"is given twice (line {line})")
+                seen.add(key.value)
+        super().flatten_mapping(node)
+        # A later entry overrides a merged one. Dropping those keeps nested merges linear.
+        node.value = list({str(pair[0].value): pair for pair in node.value}.values())
+
+
+for _kind in ("int", "float", "bool", "timestamp", "value"):
+    _Loader.add_constructor(_TAG + _kind, lambda _, node: Unquoted(node.value))
+
+
+def load_config(source: ConfigSource) -> Config:
+    """Check a config, and make its paths absolute."""
+    place = Place()
+    if isinstance(source, Mapping):
+        base, config = Path.cwd(), parse_config(source, "the config", place)
+    else:
+        path = Path(source).expanduser().absolute()
+        base, config = path.parent, parse_config(_read(path, place), str(path), place)
+
+    def locate(path: str) -> str:
+        return str(base / Path(path).expanduser())
+
+    identity, storage = config.settings.identity, config.settings.storage
+    key_file = identity.jwt_key_file and locate(identity.jwt_key_file)
+    settings = evolve(
+        config.settings,
+        identity=evolve(identity, jwt_key_file=key_file),
+        storage=evolve(storage, path=locate(storage.path)),
+    )
+    return evolve(config, settings=settings)
+
+
+def _read(path: Path, place: Place) -> object:
+    try:
+        with path.open("rb") as file:
+            document = file.read(MAX_BYTES + 1)
+        if len(document) > MAX_BYTES:
+            problem = f"is larger than {MAX_BYTES // 2**20} MiB"
+        elif _too_deep(document):
+            problem = f"nests deeper than {MAX_DEPTH} levels"
+        else:
+            tree = _Loader(document, place).get_single_data()
+            return {} if tree is None else tree
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}"
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = f"is not valid YAML{line}: {error.problem}"
+    except yaml.reader.ReaderError as error:
+        problem = f"is not UTF-8 text at byte {error.position}: {error.reason}"
+    raise GovernorError(Code.CONFIG_INVALID, f"{path} {problem}")
+
+
+def _too_deep(document: bytes) -> bool:
+    """The composer recurses in C, where running out of stack ends the process."""
+    depth = 0
+    for event in yaml.parse(document, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+            if depth > MAX_DEPTH:
+                return True
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+    return False

@@ -1,0 +1,112 @@
+"""The running system as the front door sees it: asking, settling, and closing in order."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.lowlevel import current_token
+
+from .actors.actor import CLOSING
+from .actors.faults import log, log_fault
+from .actors.replies import Future, Replies
+from .actors.supervisor import Supervisor
+from .actors.system import System
+from .protocol.errors import Code, GovernorError, Refusal
+from .protocol.messages import Command, Flush, Reply
+from .storage.sql import Db
+
+T = TypeVar("T")
+
+_FLUSH_TRIES = 3
+
+
+class OpenAttempt(Protocol):
+    def abandon(self) -> None: ...
+
+
+class Runtime:
+    def __init__(self, system: System, tasks: TaskGroup) -> None:
+        self.system = system
+        self.supervisor = Supervisor(system)
+        self.replies = Replies()
+        self.attempts: set[OpenAttempt] = set()
+        self.idle: anyio.Event | None = None
+        self._tasks = tasks
+        self._host = current_token()
+        self._closed = False
+        self._room = system.settings.runtime.max_in_flight
+
+    def expect(self, request_id: str | None = None) -> Future[T]:
+        """A place for one more question. This is the bound on every mailbox."""
+        if self.system.closing:
+            raise CLOSING.error(request_id)
+        if self.supervisor.down:
+            raise next(iter(self.supervisor.down.values())).error(request_id)
+        if len(self.replies.owed) + len(self.attempts) >= self._room:
+            why = f"{self._room} requests are in flight; wait, or raise runtime.max_in_flight"
+            raise Refusal(Code.GOVERNOR_UNAVAILABLE, why, 1.0).error(request_id)
+        return Future(self.replies)
+
+    async def command(self, make: Callable[[Reply[T]], Command]) -> T:
+        reply: Future[T] = self.expect()
+        self.system.writer.send(make(reply))
+        return await reply.get()
+
+    async def read(self, query: Callable[[Db], T]) -> T:
+        if self.system.closing:
+            raise CLOSING.error()
+        return await self.system.ledger.read(query)
+
+    def soon(self, callback: Callable[[], object]) -> None:
+        """For finalizers, which may run on any thread and in the middle of anything."""
+        with suppress(anyio.RunFinishedError):
+            self._host.try_run_sync_soon(lambda: self._closed or callback())
+
+    def clean_up(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Run `work` in a task of the governor's, for a caller that can no longer await it."""
+
+        async def guarded() -> None:
+            try:
+                await work()
+            except Exception as error:
+                log_fault("a clean-up failed", error)
+
+        self._tasks.start_soon(guarded)
+
+    async def close(self, *, patient: bool) -> None:
+        """Refuse new work, let the calls in flight end, store everything, and stop the actors."""
+        system = self.system
+        system.closing = True
+        try:
+            # A restart hands these their parked messages, which they now refuse.
+            for name in ("identity", "classifier", "quota"):
+                self.supervisor.kill(name)
+            if patient and self.attempts:
+                self.idle = anyio.Event()
+                with anyio.move_on_after(system.settings.runtime.close_timeout_ms / 1000):
+                    await self.idle.wait()
+            while self.attempts or self.replies.owed:
+                for attempt in list(self.attempts):
+                    attempt.abandon()
+                for reply in list(self.replies.owed):
+                    await reply.wait()
+                await anyio.lowlevel.checkpoint()  # callers that were just granted give it back
+            await self._store_kept()
+        finally:
+            self._closed = True
+            self.supervisor.stop()
+
+    async def _store_kept(self) -> None:
+        desk = self.system.desk
+        for _ in range(_FLUSH_TRIES):
+            if desk.kept:
+                reply: Future[None] = Future(self.replies)
+                self.system.writer.send(Flush(reply))
+                await reply.wait()
+        if desk.kept:
+            cause = desk.fault.message if desk.fault else "the writer failed"
+            why = f"{cause}; {len(desk.kept)} finished calls were not recorded"
+            log.error("%s", why)
+            raise GovernorError(Code.GOVERNOR_STORAGE_UNAVAILABLE, why)

@@ -1,0 +1,68 @@
+"""Replies in the Chat Completions protocol."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from .script import Call, Reply
+
+Json = dict[str, Any]
+
+
+def error(reply: Reply) -> Json:
+    return {"error": {"message": reply.message, "type": reply.code, "code": reply.code}}
+
+
+def _usage(call: Call, reply: Reply) -> Json | None:
+    if reply.usage is False:
+        return None
+    if reply.usage is True:
+        prompt = reply.input_tokens
+        if prompt is None:
+            prompt = len(json.dumps(call.body["messages"], ensure_ascii=False)) // 4
+        usage = {"prompt_tokens": prompt, "completion_tokens": reply.output_tokens}
+        usage["total_tokens"] = prompt + reply.output_tokens
+    else:
+        usage = dict(reply.usage)
+    call.tokens = usage.get("total_tokens", 0)
+    return usage
+
+
+def _envelope(call: Call, kind: str, choice: Json | None) -> Json:
+    choices = [] if choice is None else [{"index": 0, "finish_reason": None, **choice}]
+    return {"id": "sim", "object": kind, "created": 0, "model": call.model, "choices": choices}
+
+
+def _tool_calls(reply: Reply) -> Json:
+    function = {"name": reply.tool, "arguments": "{}"}
+    return {"tool_calls": [{"index": 0, "id": "call_1", "type": "function", "function": function}]}
+
+
+def _finish(reply: Reply) -> str:
+    return "tool_calls" if reply.tool else "stop"
+
+
+def whole(call: Call, reply: Reply) -> Json:
+    said = _tool_calls(reply) if reply.tool else {"content": "".join(reply.pieces)}
+    choice = {"message": {"role": "assistant", **said}, "finish_reason": _finish(reply)}
+    return {**_envelope(call, "chat.completion", choice), "usage": _usage(call, reply)}
+
+
+def events(call: Call, reply: Reply) -> Iterator[Json | str]:
+    """A stream's events, up to its fault if it has one."""
+
+    def chunk(choice: Json | None) -> Json:
+        return _envelope(call, "chat.completion.chunk", choice)
+
+    yield chunk({"delta": {"role": "assistant", "content": ""}})
+    deltas = [_tool_calls(reply)] if reply.tool else [{"content": text} for text in reply.pieces]
+    for delta in deltas[: reply.fault_after] if reply.fault else deltas:
+        yield chunk({"delta": delta})
+    if reply.fault == "error":
+        yield error(reply)
+    if reply.fault:
+        return
+    yield chunk({"delta": {}, "finish_reason": _finish(reply)})
+    if (call.body.get("stream_options") or {}).get("include_usage") and reply.usage is not False:
+        yield {**chunk(None), "usage": _usage(call, reply)}
+    yield "[DONE]"

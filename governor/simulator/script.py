@@ -1,0 +1,43 @@
+"""What the simulator is told to do, and what it did."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import Factory, define, field, frozen
+
+
+@frozen(kw_only=True)
+class Reply:
+    """One answer. The default is a prompt success of 20 tokens."""
+
+    status: int = 200
+    code: str | None = None  # of an error, also one inside a stream
+    message: str = "simulated failure"
+    headers: Mapping[str, str] = field(factory=dict)
+    delay: float = 0  # seconds before the response begins
+    chunk_delay: float = 0
+    gate: threading.Event | None = None  # the response does not begin until this is set
+    output_tokens: int = 20
+    input_tokens: int | None = None  # by default, a quarter of the messages' length
+    text: str | None = None  # by default, one four-letter word for each output token
+    tool: str | None = None  # call this tool instead of answering
+    usage: Mapping[str, Any] | bool = True  # False leaves it out, and a mapping is sent as it is
+    fault: Literal["error", "close", "drop", "hang"] | None = None
+    """An error event, a clean but early end, a broken connection, or silence."""
+    fault_after: int = 0  # output tokens of a stream that come before the fault
+
+    @property
+    def pieces(self) -> list[str]:
+        return ["tok "] * self.output_tokens if self.text is None else [self.text]
+
+
+@define
+class Call:
+    """One request that the simulator received."""
+
+    model: str
+    body: dict[str, Any] = field(repr=False)
+    status: int
+    tokens: int = 0  # as reported to the client: 0 if no usage was sent
+    hung_up: threading.Event = Factory(threading.Event)  # set if the client left early

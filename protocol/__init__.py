@@ -1,0 +1,1 @@
+"""Messages, records, the config schema, error codes and credit arithmetic. No I/O."""

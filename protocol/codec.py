@@ -1,0 +1,47 @@
+"""Stored bodies are msgpack. Hashes are over canonical JSON (RFC 8785)."""
+
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any, TypeVar
+
+import msgpack
+import orjson
+from cattrs import Converter
+
+from .values import plain_number
+
+T = TypeVar("T")
+
+
+def _decimal_text(number: Decimal) -> str:
+    text = f"{number:f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+_converter = Converter()
+_converter.register_unstructure_hook(Decimal, _decimal_text)
+_converter.register_structure_hook(Decimal, lambda text, _: Decimal(text))
+_converter.register_unstructure_hook(float, plain_number)
+_converter.register_structure_hook(float, lambda number, _: plain_number(number))
+
+
+def plain(record: object) -> Any:
+    return _converter.unstructure(record)
+
+
+def pack(record: object) -> bytes:
+    body: bytes = msgpack.packb(plain(record))
+    return body
+
+
+def unpack(body: bytes, cls: type[T]) -> T:
+    return _converter.structure(msgpack.unpackb(body), cls)
+
+
+def digest(document: object) -> str:
+    """SHA-256 of the canonical form.
+
+    orjson's sorted output is that form as long as keys are ASCII, integers are below 2**53 and
+    other numbers went through `plain_number`.
+    """
+    return sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()

@@ -1,0 +1,101 @@
+"""The errors that cross the public API."""
+
+from enum import StrEnum, auto
+from functools import partial
+from typing import Any
+
+from attrs import frozen
+
+
+class Code(StrEnum):
+    """Why the governor refused. A member equals its own name."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name
+
+    IDENTITY_REQUIRED = auto()
+    IDENTITY_INVALID = auto()
+    MODEL_NOT_FOUND = auto()
+    AMBIGUOUS_MODEL_ROUTE = auto()
+    MODEL_DISABLED = auto()
+    MODEL_ACCESS_DENIED = auto()
+    CAPABILITY_NOT_SUPPORTED = auto()
+    PROVIDER_UNAVAILABLE = auto()
+    QUOTA_EXCEEDED = auto()
+    RATE_LIMITED = auto()
+    TASK_BUDGET_EXHAUSTED = auto()
+    NO_MODEL_MATCHED = auto()
+    FALLBACK_EXHAUSTED = auto()
+    PARTIAL_OUTPUT_NOT_RETRYABLE = auto()
+    AUDIT_PERSIST_FAILED = auto()
+    DECISION_CONFLICT = auto()
+    REVISION_CONFLICT = auto()
+    SELECTION_REVISION_CONFLICT = auto()
+    RECOVERY_OWNER_CONFLICT = auto()
+    GOVERNOR_STORAGE_UNAVAILABLE = auto()
+    GOVERNOR_UNAVAILABLE = auto()
+    CONFIG_INVALID = auto()
+    UNAUTHORIZED = auto()
+    FORBIDDEN = auto()
+
+
+class GovernorError(Exception):
+    """A refusal. It never holds a prompt, a credential or a provider's words."""
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        *,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.request_id = request_id
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+@frozen
+class Refusal:
+    """A `GovernorError` as a value, which can be cached and shared between requests."""
+
+    code: Code
+    message: str
+    retry_after: float | None = None
+
+    @classmethod
+    def of(cls, error: GovernorError) -> "Refusal":
+        return cls(error.code, error.message, error.retry_after)
+
+    def error(self, request_id: str | None = None) -> GovernorError:
+        return GovernorError(
+            self.code, self.message, request_id=request_id, retry_after=self.retry_after
+        )
+
+
+class ProviderError(Exception):
+    """How a harness reports a provider's failure.
+
+    `retry_after` is a number of seconds, or the text of a `Retry-After` header.
+    """
+
+    def __init__(
+        self,
+        status: int | None = None,
+        *,
+        code: str | None = None,
+        retry_after: float | str | None = None,
+    ) -> None:
+        super().__init__(f"the provider failed with status {status} and code {code}")
+        self.status = status
+        self.code = code
+        self.retry_after = retry_after
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), code=self.code, retry_after=self.retry_after), (self.status,)

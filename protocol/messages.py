@@ -1,0 +1,217 @@
+"""What the actors say to each other.
+
+An attempt travels one way, and only the writer answers the caller:
+
+    Admit -> identity -> classifier -> Classified -> router -> Proposal -> quota
+          -> Reservation -> breaker -> writer -> Grant
+
+A stage that finds the request out of date sends it back to the start, to be checked afresh.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Protocol, TypeVar
+
+from attrs import evolve, field, frozen
+
+from .credits import Account, Balance
+from .decision import Decision
+from .errors import Refusal
+from .policy import Policy
+from .records import Charge, Failure, Hold, OpenedSession, SessionState
+from .values import Classification, Prompt
+
+T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+
+
+class Reply(Protocol[T_contra]):
+    """Where a message's answer goes. Only the first answer counts."""
+
+    @property
+    def abandoned(self) -> bool: ...
+
+    def send(self, value: T_contra) -> None: ...
+
+    def fail(self, error: Exception) -> None: ...
+
+
+class Message:
+    __slots__ = ()
+
+    def refuse(self, refusal: Refusal) -> None:
+        """Tell whoever waits for this message, if anyone does, that it will not be handled."""
+
+
+@frozen(weakref_slot=False)
+class Question(Message, Generic[T]):
+    """A message whose sender waits for a `T`."""
+
+    reply: Reply[T]
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.reply.fail(refusal.error())
+
+
+@frozen
+class Retry:
+    """What a request carries from a failed attempt to the next."""
+
+    policy: Policy  # the revision that ranks and prices the whole request
+    failure: Failure
+    excluded: frozenset[str]
+    same_route: str | None = None
+    same_route_count: int = 0
+    delay: float = 0
+    give_up: Refusal | None = None
+
+
+@frozen(weakref_slot=False)
+class Grant:
+    """The stored outcome of an `Admit`: an attempt with its hold, or a refusal."""
+
+    decision: Decision
+    session: SessionState
+    policy: Policy
+    outcome: Hold | Refusal
+
+
+@frozen(weakref_slot=False)
+class Admit(Question[Grant]):
+    request_id: str
+    index: int
+    session: SessionState
+    previous: Decision | None
+    resumed: bool
+    turn: int
+    step: int
+    prompt: Prompt
+    context_tokens: int
+    model: str | None
+    max_output_tokens: int | None
+    providers: frozenset[str] | None
+    retry: Retry | None
+    classification: Classification | None = None  # from an earlier pass or attempt
+    waiting_since: float | None = None  # set once it has queued for quota
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.reply.fail(refusal.error(self.request_id))
+
+
+@frozen(weakref_slot=False)
+class Stage(Message):
+    """An `Admit` on its way, with what the earlier actors added."""
+
+    admit: Admit
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.admit.refuse(refusal)
+
+
+@frozen(weakref_slot=False)
+class Classified(Stage):
+    classification: Classification
+    refusal: Refusal | None = None  # already refused: the router only writes the record
+
+
+@frozen(weakref_slot=False)
+class Proposal(Stage):
+    decision: Decision
+    policy: Policy  # the newest revision, which the commit checks
+    pricing: Policy
+    refusal: Refusal | None
+    last_resort: bool  # only open routes were left
+
+    def again(self, **changes: Any) -> Admit:
+        return evolve(self.admit, classification=self.decision.classification, **changes)
+
+
+@frozen(weakref_slot=False)
+class Reservation(Stage):
+    proposal: Proposal
+    hold: Hold
+
+
+@frozen
+class Deferred(Stage):
+    """The ledger had no room for this reservation."""
+
+    reservation: Reservation
+    balance: Balance
+
+
+@frozen
+class Balances(Message):
+    """Accounts as a commit that ended attempts left them."""
+
+    balances: Mapping[Account, Balance]
+
+
+@frozen(weakref_slot=False)
+class Outcome(Message):
+    """How an attempt went. Neither a success nor a failure says nothing about the route."""
+
+    decision: Decision
+    succeeded: bool = False
+    failure: Failure | None = None
+
+
+@frozen(weakref_slot=False)
+class Settle(Question[None]):
+    charge: Charge
+
+
+@frozen
+class OpenSession(Question[OpenedSession]):
+    session_id: str
+    user: str | None
+    headers: Mapping[str, str] | None = field(repr=False)
+    peer: str | None
+
+
+@frozen
+class Bind(Question[OpenedSession]):
+    """Store a new session, or resume one. With no `user_id`, it can only be resumed."""
+
+    session_id: str
+    user_id: str | None
+
+
+@frozen
+class Select(Question[SessionState]):
+    session_id: str
+    route: str | None  # None is Auto
+    expected_revision: int | None
+
+
+@frozen
+class Classify(Question[Classification]):
+    prompt: Prompt
+
+
+@frozen
+class ChangePolicy(Question[Policy]):
+    """`edit` is a pure function, applied to the newest policy inside the transaction."""
+
+    edit: Callable[[Policy], Policy]
+    expected_revision: int | None
+    action: str
+    target: str
+
+
+@frozen
+class Flush(Question[None]):
+    """Store the kept rows, reclaim dead processes' holds, and test that a write succeeds."""
+
+
+@frozen
+class Wake(Message):
+    """Try the kept rows again."""
+
+
+ToIdentity = Admit | OpenSession
+ToClassifier = Admit | Classify
+ToRouter = Classified
+ToQuota = Proposal | Deferred | Balances
+ToBreaker = Reservation | Outcome
+Command = Bind | Select | ChangePolicy | Flush
+ToWriter = Reservation | Proposal | Settle | Wake | Command  # a bare proposal is a refusal

@@ -1,0 +1,186 @@
+"""Policy: the settings that live in the ledger and can change while the governor runs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+from difflib import get_close_matches
+from typing import Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from attrs import field, frozen
+
+from . import schema
+from .credits import MAX_LIMIT_CREDITS, NANOS, PPM, scaled
+from .routes import split_route
+from .schema import Invalid, Place, choice, number, setting, subsection, switch, text, whole
+from .values import TASK_TYPES, Mode, Strategy
+
+_credits = schema.decimal(0, MAX_LIMIT_CREDITS, 9)
+_score = number(0, 100)
+_token_count = whole(1, 10**12)
+_DAY = 86_400
+
+
+def _timezone(value: object, place: Place) -> str:
+    name = text(value, place)
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        return ZoneInfo(name).key
+    zones = {zone.lower(): zone for zone in available_timezones()}
+    if name.lower() not in zones:
+        advice = schema.suggest(name, zones.values())
+        raise Invalid(f"must be an IANA time zone, such as Europe/Paris{advice}")
+    return zones[name.lower()]
+
+
+def route_name(value: object, place: Place) -> str:
+    route = schema.identifier(value, place)
+    if not all(part and part == part.strip() for part in split_route(route)):
+        raise Invalid("must have the form provider:model")
+    return route
+
+
+def _quality(value: object, place: Place) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(TASK_TYPES, _score(value, place))
+    scores = schema.read_keys(dict.fromkeys(TASK_TYPES, _score), value, place)
+    return {task: score for task, score in scores.items() if score is not None}
+
+
+def _capability(value: object, place: Place) -> str:
+    """Any label is allowed, but a near miss of one that the filter reads is a typing error."""
+    name = schema.identifier(value, place).lower()
+    close = get_close_matches(name, ["vision", "tool_use"], n=1, cutoff=0.7)
+    if close and close != [name]:
+        raise Invalid(f"unknown capability; did you mean {close[0]!r}?")
+    return name
+
+
+def _allow(value: object, place: Place) -> tuple[str, ...] | None:
+    if isinstance(value, str) and value.lower() in ("default", "none"):
+        return () if value.lower() == "none" else None
+    if not isinstance(value, list | tuple):
+        raise Invalid('must be a list of routes, "default" for all models, or "none"')
+    return schema.list_of(schema.identifier)(value, place) or None
+
+
+@frozen
+class Credits:
+    tokens_per_credit: int = setting(whole(1, 10**15), 1_000_000)
+    timezone: str = setting(_timezone, "UTC")
+    default_monthly_credits: Decimal = setting(_credits, Decimal(100))
+    hold_tokens: int = setting(_token_count, 32_768)
+    max_wait_ms: int = setting(whole(0, _DAY * 1000), 30_000)
+
+
+@frozen
+class CreditFirst:
+    minimum_quality: float = setting(_score, 0)
+    on_no_match: Literal["none", "quality_first"] = setting(choice("none", "quality_first"), "none")
+
+
+@frozen
+class Routing:
+    default: Mode = setting(choice(*get_args(Mode)), "manual")
+    credit_first: CreditFirst = subsection(CreditFirst)
+
+
+@frozen
+class QualityThreshold:
+    low: float = setting(_score, 75)
+    medium: float = setting(_score, 85)
+    high: float = setting(_score, 92)
+
+
+@frozen
+class LlmClassifier:
+    enabled: bool = setting(switch, False)
+    provider: str = setting(text, "")
+    model: str = setting(text, "")
+    timeout_ms: int = setting(whole(1, 600_000), 10_000)
+
+
+@frozen
+class Auto:
+    confidence_threshold: float = setting(number(0, 1), 0.7)
+    quality_threshold: QualityThreshold = subsection(QualityThreshold)
+    llm_classifier: LlmClassifier = subsection(LlmClassifier)
+
+
+@frozen
+class Fallback:
+    enabled: bool | None = setting(switch)
+    max_attempts: int = setting(whole(1, 100), 2)
+    after_partial_output: bool = setting(switch, False)
+    strategy: Strategy | Literal["auto"] = setting(
+        choice(*get_args(Strategy), "auto"), "quality_first"
+    )
+    same_route_retries: int = setting(whole(0, 99), 0)
+    backoff_ms: int = setting(whole(0, 600_000), 250)
+    max_backoff_ms: int = setting(whole(0, 600_000), 8_000)
+
+
+@frozen
+class Breaker:
+    failure_threshold: int = setting(whole(1, 10**9), 5)
+    cooldown_ms: int = setting(whole(1, _DAY * 1000), 30_000)
+    max_retry_after_ms: int = setting(whole(1, _DAY * 1000), 600_000)
+    out_of_funds_ms: int = setting(whole(1, _DAY * 1000), 300_000)
+
+
+@frozen
+class Rules:
+    """The sections that hold for every model and user."""
+
+    credits: Credits = subsection(Credits)
+    routing: Routing = subsection(Routing)
+    auto: Auto = subsection(Auto)
+    fallback: Fallback = subsection(Fallback)
+    breaker: Breaker = subsection(Breaker)
+
+    def check(self, place: Place) -> None:
+        """Note the problems that lie between keys."""
+        tiers, llm = self.auto.quality_threshold, self.auto.llm_classifier
+        if not tiers.low <= tiers.medium <= tiers.high:
+            place.at("auto.quality_threshold").note("must not fall from low to medium to high")
+        if llm.enabled and not (llm.provider and llm.model):
+            place.at("auto.llm_classifier").note("needs a provider and a model when it is enabled")
+
+
+@frozen
+class ModelPolicy:
+    enabled: bool = setting(switch, True)
+    multiplier: Decimal = setting(schema.decimal(0, 10**6, 6), Decimal(1))
+    capabilities: tuple[str, ...] | None = setting(schema.list_of(_capability))
+    quality: Mapping[str, float] = field(factory=dict, metadata={"reader": _quality})
+    context_window: int | None = setting(_token_count)
+    max_output_tokens: int | None = setting(_token_count)
+
+    @property
+    def ppm(self) -> int:
+        return scaled(self.multiplier, PPM)
+
+
+@frozen
+class UserPolicy:
+    allow: tuple[str, ...] | None = setting(_allow)  # None is every model, and () is none
+    monthly_credits: Decimal | None = setting(_credits)
+
+
+_ANY_USER = UserPolicy()
+
+
+@frozen(eq=False)
+class Policy:
+    """One revision, as an immutable snapshot."""
+
+    revision: int = 0
+    rules: Rules = field(factory=Rules)
+    models: Mapping[str, ModelPolicy] = field(factory=dict)
+    users: Mapping[str, UserPolicy] = field(factory=dict, repr=False)
+
+    def user(self, user_id: str) -> UserPolicy:
+        return self.users.get(user_id, _ANY_USER)
+
+    def limit_nanos(self, user_id: str) -> int:
+        own = self.user(user_id).monthly_credits
+        return scaled(self.rules.credits.default_monthly_credits if own is None else own, NANOS)

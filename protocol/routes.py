@@ -1,0 +1,41 @@
+"""Route names: `provider:model`, split at the first colon."""
+
+from collections.abc import Container, Iterable
+
+from .errors import Code, Refusal
+from .schema import suggest
+
+
+def split_route(route: str) -> tuple[str, str]:
+    provider, _, model = route.partition(":")
+    return provider, model
+
+
+class RouteNames:
+    """Turns what a user typed, a route or a bare model id, into one route."""
+
+    def __init__(self, routes: Iterable[str]) -> None:
+        self._readings: dict[str, list[str]] = {}
+        for route in routes:
+            for name in (route, split_route(route)[1]):
+                self._readings.setdefault(name, []).append(route)
+
+    def readings(self, name: str) -> list[str]:
+        return self._readings.get(name, [])
+
+    def resolve(self, name: str, providers: Container[str] | None = None) -> str | Refusal:
+        readings = self.readings(name)
+        if len(readings) > 1 and providers is not None:
+            readings = [r for r in readings if split_route(r)[0] in providers] or readings
+        match readings:
+            case [route]:
+                return route
+            case []:
+                advice = suggest(name, self._readings) or "; add it under `models`"
+                return Refusal(Code.MODEL_NOT_FOUND, f"no model is named {name!r}{advice}")
+            case routes:
+                return Refusal(
+                    Code.AMBIGUOUS_MODEL_ROUTE,
+                    f"{name!r} could mean {' or '.join(sorted(routes))}; "
+                    "name a provider and model that have one reading",
+                )

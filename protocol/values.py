@@ -1,0 +1,114 @@
+"""The values that a harness passes in and gets back. They check themselves, once."""
+
+import re
+from typing import Literal, TypeGuard, get_args
+
+from attrs import field, frozen
+
+TaskType = Literal[
+    "general", "coding", "reasoning", "writing", "data_analysis", "vision", "tool_use"
+]
+Complexity = Literal["low", "medium", "high"]
+Mode = Literal["manual", "quality_first", "credit_first", "auto"]
+Strategy = Literal["quality_first", "credit_first"]
+
+TASK_TYPES: tuple[TaskType, ...] = get_args(TaskType)
+COMPLEXITIES: tuple[Complexity, ...] = get_args(Complexity)
+
+AUTO = "auto"
+MAX_ID_BYTES = 256
+MAX_TOKENS = 2**53 - 1  # the largest integer that canonical JSON can hold
+ID_RULE = f"text of 1 to {MAX_ID_BYTES} bytes, with no control characters"
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def is_id(value: object) -> TypeGuard[str]:
+    """Whether `value` can name a user, a session or a route."""
+    return (
+        type(value) is str
+        and len(value) <= MAX_ID_BYTES
+        and bool(value.strip())
+        and not _UNPRINTABLE.search(value)
+        and len(value.encode()) <= MAX_ID_BYTES
+    )
+
+
+def check_count(name: str, value: object, least: int = 0) -> None:
+    if type(value) is not int or not least <= value <= MAX_TOKENS:
+        got = value if isinstance(value, int | float) else type(value).__name__
+        raise ValueError(f"{name} must be a whole number from {least} to {MAX_TOKENS}, not {got}")
+
+
+def plain_number(value: float) -> float:
+    """Round for the record, so that every JSON encoder spells the number the same way."""
+    rounded = round(float(value), 4)
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+def text_size(text: str) -> int:
+    """UTF-8 bytes, which follow token counts across scripts better than characters do."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def estimate_tokens(size: int) -> int:
+    return (size + 3) // 4
+
+
+@frozen
+class Prompt:
+    """What is new in this step of the conversation."""
+
+    text: str = field(default="", repr=False)
+    images: bool = field(default=False, kw_only=True)
+    tools: bool = field(default=False, kw_only=True)
+    tool_result: bool = field(default=False, kw_only=True)
+    hint: TaskType | None = field(default=None, kw_only=True)
+    context_tokens: int | None = field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"a prompt's text must be a str, not {type(self.text).__name__}")
+        if self.hint is not None and self.hint not in TASK_TYPES:
+            raise ValueError(f"hint must be one of {', '.join(TASK_TYPES)}")
+        if self.context_tokens is not None:
+            check_count("context_tokens", self.context_tokens)
+
+
+@frozen
+class Usage:
+    """A provider's token counts. The first four do not overlap; reasoning is part of output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        check_count("input_tokens", self.input_tokens)
+        check_count("output_tokens", self.output_tokens)
+        check_count("cache_read_tokens", self.cache_read_tokens)
+        check_count("cache_write_tokens", self.cache_write_tokens)
+        check_count("reasoning_tokens", self.reasoning_tokens)
+
+    @property
+    def total_tokens(self) -> int:
+        return (
+            self.input_tokens
+            + self.output_tokens
+            + self.cache_read_tokens
+            + self.cache_write_tokens
+        )
+
+
+@frozen
+class Classification:
+    """What kind of work a prompt asks for, and which stage said so."""
+
+    task_type: TaskType
+    complexity: Complexity
+    difficulty: float
+    confidence: float
+    source: str

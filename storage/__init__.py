@@ -1,0 +1,1 @@
+"""The ledger: schema, migrations, transactions and queries."""

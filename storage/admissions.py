@@ -1,0 +1,83 @@
+"""Storing decisions. This transaction is the final word on quota, policy and session state."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from ..protocol.credits import Balance, Standing, standing
+from ..protocol.decision import CORE_COLUMNS, hash_row
+from ..protocol.messages import Proposal
+from ..protocol.policy import Policy
+from ..protocol.records import Hold, SessionState
+from . import sessions
+from .accounts import Accounts
+from .sql import Bulk, Db
+
+
+class Ruling(Enum):
+    STORED = auto()
+    STALE_POLICY = auto()
+    CONFLICT = auto()  # this id is stored with another hash
+
+
+Verdict = Ruling | SessionState | Balance
+"""Besides a ruling: the session as it now is, or the balance that had no room."""
+
+Admission = tuple[Proposal, Hold | None]
+
+_COLUMNS = ", ".join((*CORE_COLUMNS, "decision_hash"))
+_KNOWN = Bulk(
+    "request, attempt",
+    "SELECT request, attempt, decision_hash FROM batch CROSS JOIN routing_decisions"
+    " WHERE request_id = request AND fallback_index = attempt",
+)
+_DECISIONS = Bulk(_COLUMNS, f"INSERT INTO routing_decisions ({_COLUMNS}) SELECT * FROM batch")
+_HOLDS = Bulk("request_id, fallback_index, owner, nanos", "INSERT INTO holds SELECT * FROM batch")
+_CANDIDATE_SETS = Bulk(
+    "digest, body",
+    "INSERT INTO candidate_sets SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING",
+)
+_LAST_REQUESTS = Bulk(
+    "session, request",
+    "UPDATE sessions SET last_request_id = request FROM batch WHERE id = session",
+)
+
+
+def admit(
+    db: Db, admissions: Sequence[Admission], policy: Policy, accounts: Accounts, owner: str
+) -> list[Verdict]:
+    keys = [(p.decision.request_id, p.decision.fallback_index) for p, _ in admissions]
+    known = {(request, index): digest for request, index, digest in db.bulk(_KNOWN, keys)}
+    changed = sessions.changed(db, [proposal.admit.session for proposal, _ in admissions])
+    verdicts: list[Verdict] = []
+    decisions, holds, candidate_sets, last_requests = [], [], {}, {}
+
+    for key, (proposal, hold) in zip(keys, admissions, strict=True):
+        decision, session = proposal.decision, proposal.admit.session
+        if key in known:
+            same = known[key] == decision.decision_hash
+            verdicts.append(Ruling.STORED if same else Ruling.CONFLICT)
+            continue
+        if changed and changed.get(session.id, session) != session:
+            verdicts.append(changed[session.id])
+            continue
+        if proposal.policy.revision != policy.revision:
+            verdicts.append(Ruling.STALE_POLICY)
+            continue
+        if hold is not None:
+            balance = accounts.balances[hold.account]
+            if standing(hold.limit, *balance) is not Standing.OPEN:
+                verdicts.append(balance)
+                continue
+            accounts.add(hold.account, 0, hold.nanos)
+            holds.append((*key, owner, hold.nanos))
+        row = decision.row()
+        decisions.append((*row, hash_row(row)))
+        candidate_sets[decision.candidate_set.digest] = decision.candidate_set.body
+        last_requests[session.id] = decision.request_id
+        verdicts.append(Ruling.STORED)
+
+    db.bulk(_CANDIDATE_SETS, list(candidate_sets.items()))
+    db.bulk(_DECISIONS, decisions)
+    db.bulk(_HOLDS, holds)
+    db.bulk(_LAST_REQUESTS, list(last_requests.items()))
+    return verdicts

@@ -1,0 +1,71 @@
+"""One commit: everything that was waiting, in one transaction."""
+
+from collections.abc import Mapping, Sequence
+
+from attrs import Factory, define, frozen
+
+from ..protocol.credits import Account, Balance
+from ..protocol.errors import GovernorError
+from ..protocol.messages import Bind, ChangePolicy, Command, Flush, Select
+from ..protocol.policy import Policy
+from ..protocol.records import Charge
+from . import admissions, charges, policies, sessions
+from .accounts import Accounts
+from .admissions import Admission, Verdict
+from .sql import Db
+
+
+@define
+class Batch:
+    now: int
+    commands: list[Command] = Factory(list)
+    charges: list[Charge] = Factory(list)
+    admissions: list[Admission] = Factory(list)
+
+
+@frozen
+class Receipt:
+    policy: Policy
+    answers: Sequence[object]  # for each command: its answer, or a GovernorError
+    verdicts: Sequence[Verdict]
+    balances: Mapping[Account, Balance] | None  # if any attempt ended
+
+
+def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Charge]) -> Receipt:
+    """Changes and charges come first, so that they bind the admissions beside them."""
+    policy = policies.refresh(db, policy)
+    answers: list[object] = []
+    for command in batch.commands:
+        # A command checks before it writes, so one that is refused leaves nothing behind.
+        try:
+            answer = _obey(db, command, policy, batch.now)
+        except GovernorError as error:
+            answer = error.with_traceback(None)
+        if isinstance(answer, Policy):
+            policy = answer
+        answers.append(answer)
+
+    ended = [*orphans, *batch.charges]
+    holds = [charge.hold for charge in ended] + [hold for _, hold in batch.admissions if hold]
+    accounts = Accounts(db, [hold.account for hold in holds])
+    verdicts: Sequence[Verdict] = ()
+    if ended:
+        charges.settle(db, ended, accounts)
+    if batch.admissions:
+        verdicts = admissions.admit(db, batch.admissions, policy, accounts, owner)
+    accounts.save()
+    return Receipt(policy, answers, verdicts, accounts.balances if ended else None)
+
+
+def _obey(db: Db, command: Command, policy: Policy, now: int) -> object:
+    match command:
+        case Bind():
+            return sessions.bind(db, policy, command, now)
+        case Select():
+            return sessions.select(db, command)
+        case ChangePolicy():
+            return policies.change(db, policy, command, now)
+        case Flush():
+            # A value that always differs, since SQLite skips a write that changes nothing.
+            db.run("UPDATE ledger SET health_checks = health_checks + 1")
+            return None

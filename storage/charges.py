@@ -1,0 +1,88 @@
+"""Ending attempts: each hold becomes one usage row."""
+
+from collections.abc import Callable, Sequence
+
+from ..protocol.records import Bill, Charge, Hold
+from ..protocol.values import Usage
+from .accounts import Accounts
+from .sql import Bulk, Db, Row
+
+_FROM_DECISION = (
+    "request_id, fallback_index, user_id, session_id, turn, step, created_at, period, route_id,"
+    " routing_mode, task_type, multiplier_ppm, tokens_per_credit, quality, baseline_ppm,"
+    " baseline_quality"
+)
+_FROM_BILL = (
+    "state, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens,"
+    " credit_nanos, usage_missing, estimated, attempt_origin, finish_kind, error_code,"
+    " http_status, latency_ms, first_output_ms"
+)
+_KEY = "request, attempt"
+_MATCH = "request_id = request AND fallback_index = attempt"
+_IN_BATCH = "(request_id, fallback_index) IN (SELECT * FROM batch)"
+
+_KNOWN = Bulk(_KEY, f"SELECT {_KEY}, state FROM batch CROSS JOIN usage_events WHERE {_MATCH}")
+_FORGET = Bulk(_KEY, f"DELETE FROM usage_events WHERE {_IN_BATCH}")
+_RELEASE = Bulk(_KEY, f"DELETE FROM holds WHERE {_IN_BATCH}")
+_RECORD = Bulk(
+    f"{_KEY}, {_FROM_BILL}",
+    f"INSERT INTO usage_events (usage_kind, {_FROM_DECISION}, {_FROM_BILL})"
+    f" SELECT 'conversation', {_FROM_DECISION}, {_FROM_BILL.replace('error_', 'batch.error_')}"
+    f" FROM batch CROSS JOIN routing_decisions WHERE {_MATCH}",
+)
+
+_UNKNOWN = Bill("indeterminate", Usage(), usage_missing=True)
+
+
+def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
+    """Charging an attempt again does nothing, unless it had been given up for dead."""
+    by_key = {(charge.request_id, charge.fallback_index): charge for charge in charges}
+    presumed_dead = set()
+    for request, index, state in db.bulk(_KNOWN, list(by_key)):
+        if state == _UNKNOWN.state:
+            presumed_dead.add((request, index))
+        else:
+            del by_key[request, index]
+    for key, charge in by_key.items():
+        released = 0 if key in presumed_dead else charge.hold.nanos
+        accounts.add(charge.hold.account, charge.bill.credit_nanos, -released)
+    db.bulk(_FORGET, list(presumed_dead))
+    db.bulk(_RECORD, [_row(charge) for charge in by_key.values()])
+    db.bulk(_RELEASE, list(by_key))
+
+
+def _row(charge: Charge) -> Row:
+    bill, usage = charge.bill, charge.bill.usage
+    return (
+        charge.request_id,
+        charge.fallback_index,
+        bill.state,
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.reasoning_tokens,
+        bill.credit_nanos,
+        1 if bill.usage_missing else 0,
+        1 if usage.estimated else 0,
+        "provider" if bill.reached_provider else "middleware_or_unknown",
+        bill.finish_kind,
+        bill.error_code,
+        bill.http_status,
+        bill.latency_ms,
+        bill.first_output_ms,
+    )
+
+
+def orphaned(db: Db, is_alive: Callable[[str], bool]) -> list[Charge]:
+    """The attempts of governors that died. Nobody knows how they ended, so they cost nothing."""
+    return [
+        Charge(request, index, Hold((user, period), nanos, 0), _UNKNOWN)
+        for (owner,) in db.run("SELECT DISTINCT owner FROM holds")
+        if not is_alive(owner)
+        for request, index, user, period, nanos in db.run(
+            "SELECT request_id, fallback_index, user_id, period, nanos FROM holds"
+            " CROSS JOIN routing_decisions USING (request_id, fallback_index) WHERE owner = ?",
+            owner,
+        )
+    ]

@@ -1,0 +1,115 @@
+"""The open database: one connection that writes, and one that reads."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from ..protocol.config import Config
+from ..protocol.messages import Flush
+from ..protocol.policy import Policy
+from . import charges, files, migrate, policies
+from .batch import Batch, Receipt, apply
+from .owners import Owner
+from .sql import Db
+from .thread import Connection, Job, StorageThread
+
+T = TypeVar("T")
+
+_SWEEP_SECONDS = 1.0
+
+
+class Ledger:
+    """Every fault of the database leaves here as `GOVERNOR_STORAGE_UNAVAILABLE`."""
+
+    policy: Policy
+    """The snapshot that the last commit saw."""
+    config_changed: bool
+    """Whether the config's policy differs from the one last imported."""
+
+    _writer: Connection
+    _reader: Connection
+    _owner: Owner
+
+    def __init__(self, path: Path, lock_timeout: float) -> None:
+        self.path = path
+        self._lock_timeout = lock_timeout
+        self._resources = AsyncExitStack()
+        self._next_sweep = 0.0
+        self._thread = StorageThread()
+        self._opening: Job[None] | None = None
+
+    async def open(self, config: Config, now: int) -> None:
+        """Call `close` afterwards, also if this fails or is cancelled."""
+        self._opening = self._thread.submit(self._open(config, now))
+        await self._opening.result()
+
+    def commit(self, batch: Batch) -> Job[Receipt]:
+        return self._thread.submit(self._run(self._writer, lambda db: self._commit(db, batch)))
+
+    async def read(self, query: Callable[[Db], T]) -> T:
+        def on_one_snapshot(db: Db) -> T:
+            with db.transaction(write=False):
+                return query(db)
+
+        return await self._thread.submit(self._run(self._reader, on_one_snapshot)).result()
+
+    async def close(self) -> None:
+        if self._opening is not None:
+            await self._opening.wait()
+        try:
+            await self._thread.submit(self._resources.aclose()).result()
+        finally:
+            self._thread.stop()
+
+    # The rest runs on the storage threads.
+
+    async def _run(self, connection: Connection, work: Callable[[Db], T]) -> T:
+        try:
+            return await connection.run(work)
+        except (sqlite3.Error, OSError) as error:
+            fault = files.explain_fault(self.path, error)
+        raise fault  # out here, so that it is not chained to an error that may quote SQL
+
+    async def _connect(self) -> Connection:
+        def connect() -> sqlite3.Connection:
+            files.create_private_file(self.path)
+            return files.connect(self.path, self._lock_timeout)
+
+        try:
+            return await self._resources.enter_async_context(Connection(connect))  # type: ignore[arg-type]
+        except (sqlite3.Error, OSError) as error:
+            fault = files.explain_fault(self.path, error)
+        raise fault
+
+    async def _open(self, config: Config, now: int) -> None:
+        self._writer = await self._connect()
+        await self._run(self._writer, lambda db: self._prepare(db, config, now))
+        self._reader = await self._connect()
+        await self._run(self._reader, lambda db: db.run("PRAGMA query_only = ON"))
+
+    def _prepare(self, db: Db, config: Config, now: int) -> None:
+        if not migrate.stored_version(db, self.path):
+            self.path.chmod(0o600)
+        files.make_durable(db, self.path, self._lock_timeout)
+        with db.transaction():
+            migrate.migrate(db, self.path)
+            self.policy = policies.seed(db, config, now)
+            imported = db.value("SELECT config_hash FROM ledger")
+            self._owner = owner = Owner(self.path)
+            self._resources.push_async_callback(self._writer.run, lambda _: owner.close())
+        self.config_changed = imported != policies.fingerprint(config.policy)
+        self._commit(db, Batch(now))
+
+    def _commit(self, db: Db, batch: Batch) -> Receipt:
+        with db.transaction():
+            orphans = []
+            flush = any(type(command) is Flush for command in batch.commands)
+            if flush or time.monotonic() >= self._next_sweep:
+                self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+                orphans = charges.orphaned(db, self._owner.is_alive)
+            receipt = apply(db, batch, self.policy, self._owner.id, orphans)
+        self.policy = receipt.policy
+        return receipt

@@ -1,0 +1,138 @@
+-- Times are epoch milliseconds. Credits are nanos, and multipliers are parts per million.
+
+CREATE TABLE ledger (
+    config_revision INTEGER NOT NULL,
+    config_source TEXT,
+    config_hash TEXT,
+    health_checks INTEGER NOT NULL DEFAULT 0
+);
+INSERT INTO ledger (config_revision) VALUES (0);
+
+-- A removed entry keeps its row with no body, so that other processes see it go.
+CREATE TABLE policy (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    revision INTEGER NOT NULL,
+    body BLOB,
+    PRIMARY KEY (kind, name)
+) WITHOUT ROWID;
+CREATE INDEX policy_by_revision ON policy (revision);
+
+CREATE TABLE audit_log (
+    id INTEGER PRIMARY KEY,
+    created_at INTEGER NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    target TEXT NOT NULL,
+    config_revision INTEGER NOT NULL,
+    changes BLOB NOT NULL
+);
+
+CREATE TABLE sessions (
+    id TEXT NOT NULL PRIMARY KEY,
+    user_id TEXT NOT NULL,
+    revision INTEGER NOT NULL,
+    selection_mode TEXT NOT NULL,
+    manual_route TEXT,
+    selection_revision INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    last_request_id TEXT
+);
+
+CREATE TABLE candidate_sets (
+    digest TEXT NOT NULL PRIMARY KEY,
+    body BLOB NOT NULL
+);
+
+CREATE TABLE routing_decisions (
+    id INTEGER PRIMARY KEY,
+    request_id TEXT NOT NULL,
+    fallback_index INTEGER NOT NULL,
+    session_id TEXT NOT NULL,
+    user_id TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    step INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    period TEXT NOT NULL,
+    config_revision INTEGER NOT NULL,
+    selection_mode TEXT NOT NULL,
+    routing_mode TEXT NOT NULL,
+    strategy TEXT NOT NULL,
+    task_type TEXT NOT NULL,
+    complexity TEXT NOT NULL,
+    difficulty NUMERIC NOT NULL,
+    confidence NUMERIC NOT NULL,
+    classifier_source TEXT NOT NULL,
+    minimum_quality NUMERIC,
+    route_id TEXT,
+    error_code TEXT,
+    multiplier_ppm INTEGER NOT NULL,
+    tokens_per_credit INTEGER NOT NULL,
+    quality NUMERIC,
+    baseline_ppm INTEGER NOT NULL,
+    baseline_quality NUMERIC,
+    max_output_tokens INTEGER,
+    causes TEXT NOT NULL,
+    changed_fields TEXT NOT NULL,
+    candidate_set TEXT NOT NULL,
+    decision_hash TEXT NOT NULL,
+    UNIQUE (request_id, fallback_index)
+);
+
+-- One row for each attempt in flight.
+CREATE TABLE holds (
+    request_id TEXT NOT NULL,
+    fallback_index INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    nanos INTEGER NOT NULL,
+    PRIMARY KEY (request_id, fallback_index)
+) WITHOUT ROWID;
+
+-- Running totals of usage_events and holds, so that admission never sums rows.
+CREATE TABLE balances (
+    period TEXT NOT NULL,
+    user_id TEXT NOT NULL,
+    spent_nanos INTEGER NOT NULL,
+    held_nanos INTEGER NOT NULL,
+    PRIMARY KEY (period, user_id)
+) WITHOUT ROWID;
+
+CREATE TABLE usage_events (
+    id INTEGER PRIMARY KEY,
+    request_id TEXT NOT NULL,
+    fallback_index INTEGER NOT NULL,
+    usage_kind TEXT NOT NULL,
+    parent_request_id TEXT,
+    user_id TEXT NOT NULL,
+    session_id TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    step INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    period TEXT NOT NULL,
+    route_id TEXT NOT NULL,
+    provider TEXT GENERATED ALWAYS AS (substr(route_id, 1, instr(route_id, ':') - 1)),
+    model TEXT GENERATED ALWAYS AS (substr(route_id, instr(route_id, ':') + 1)),
+    routing_mode TEXT NOT NULL,
+    task_type TEXT NOT NULL,
+    multiplier_ppm INTEGER NOT NULL,
+    tokens_per_credit INTEGER NOT NULL,
+    quality NUMERIC,
+    baseline_ppm INTEGER NOT NULL,
+    baseline_quality NUMERIC,
+    state TEXT NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cache_read_tokens INTEGER NOT NULL,
+    cache_write_tokens INTEGER NOT NULL,
+    reasoning_tokens INTEGER NOT NULL,
+    credit_nanos INTEGER NOT NULL,
+    usage_missing INTEGER NOT NULL,
+    estimated INTEGER NOT NULL,
+    attempt_origin TEXT NOT NULL,
+    finish_kind TEXT,
+    error_code TEXT,
+    http_status INTEGER,
+    latency_ms INTEGER,
+    first_output_ms INTEGER,
+    UNIQUE (request_id, fallback_index)
+);

@@ -1,0 +1,71 @@
+"""A connection as the transactions see it: synchronous, and on the storage thread."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+Row = Sequence[Any]
+
+_MAX_ROWS = 128
+
+
+class Bulk:
+    """A statement over many rows, which it reads from a table named `batch`.
+
+    `executemany` gives up the GIL for each row, and in a busy host it then waits a whole turn
+    to get it back. A list of values costs that once. Its length is padded to a power of two,
+    so that a few prepared statements serve every batch.
+    """
+
+    def __init__(self, columns: str, statement: str) -> None:
+        width = columns.count(",") + 1
+        marks = f"({', '.join('?' * width)})"
+        self._by_length: list[tuple[str, list[int]]] = [("", [])]
+        size, sql = 0, ""
+        for length in range(1, _MAX_ROWS + 1):
+            if length > size:
+                size = 2 * size or 1
+                values = f"SELECT * FROM (VALUES {', '.join([marks] * size)}) LIMIT ?"
+                sql = f"WITH batch({columns}) AS ({values}) {statement}"
+            self._by_length.append((sql, [0] * (width * (size - length)) + [length]))
+
+    def chunks(self, rows: Sequence[Row]) -> Iterator[tuple[str, list[Any]]]:
+        for start in range(0, len(rows), _MAX_ROWS):
+            chunk = rows[start : start + _MAX_ROWS]
+            sql, padding = self._by_length[len(chunk)]
+            yield sql, [*chain.from_iterable(chunk), *padding]
+
+
+class Db:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    def run(self, sql: str, *parameters: object) -> list[Any]:
+        return self.connection.execute(sql, parameters).fetchall()
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        rows = self.run(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def records(self, sql: str, *parameters: object) -> list[dict[str, Any]]:
+        cursor = self.connection.execute(sql, parameters)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def bulk(self, statement: Bulk, rows: Sequence[Row]) -> list[Any]:
+        found: list[Any] = []
+        for sql, parameters in statement.chunks(rows):
+            found += self.connection.execute(sql, parameters)
+        return found
+
+    @contextmanager
+    def transaction(self, *, write: bool = True) -> Iterator[None]:
+        self.connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        try:
+            yield
+            self.connection.execute("COMMIT")
+        except BaseException:
+            self.connection.rollback()
+            raise

@@ -1,0 +1,89 @@
+"""aiosqlite on a private event loop, so that asyncio and trio hosts share one code path."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+import aiosqlite
+import anyio
+from anyio.lowlevel import current_token
+
+from .sql import Db
+
+T = TypeVar("T")
+
+
+class Connection(aiosqlite.Connection):
+    """Runs a whole transaction in one hop. A hop for each statement would cost more than the
+    disk does, and a cancellation between two of them would leave the transaction open."""
+
+    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
+        super().__init__(connect, iter_chunk_size=64)
+
+    async def run(self, work: Callable[[Db], T]) -> T:
+        db = Db(self._conn)
+        # The lambda keeps the arguments out of aiosqlite's debug log, and the box the result.
+        box: list[T] = []
+        await self._execute(lambda: box.append(work(db)))  # type: ignore[no-untyped-call]
+        return box.pop()
+
+
+class Job(Generic[T]):
+    """Work on the storage thread. It runs to its end even if nobody waits for it any more."""
+
+    _value: T
+
+    def __init__(self) -> None:
+        self._done = anyio.Event()
+        self._error: Exception | None = None
+
+    async def wait(self) -> None:
+        await self._done.wait()
+
+    async def result(self) -> T:
+        await self._done.wait()
+        return self.outcome()
+
+    def outcome(self) -> T:
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+class StorageThread:
+    def __init__(self) -> None:
+        self._host = current_token()
+        self._loop = asyncio.new_event_loop()
+        self._tasks: set[asyncio.Task[None]] = set()
+        # aiosqlite's threads inherit the daemon flag, so none of them can hang the exit.
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="llm-governor-storage", daemon=True
+        )
+        self._thread.start()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Job[T]:
+        job: Job[T] = Job()
+        self._loop.call_soon_threadsafe(self._start, work, job)
+        return job
+
+    def _start(self, work: Coroutine[Any, Any, T], job: Job[T]) -> None:
+        task = self._loop.create_task(self._finish(work, job))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _finish(self, work: Coroutine[Any, Any, T], job: Job[T]) -> None:
+        try:
+            job._value = await work
+        except Exception as error:
+            job._error = error
+        with suppress(anyio.RunFinishedError):
+            self._host.try_run_sync_soon(job._done.set)
+
+    def stop(self) -> None:
+        """Call this once the connections are closed, when there is nothing left to wait for."""
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
