@@ -46,7 +46,7 @@ class Chat:
         self.completions = completions
 
 
-class ChatStream(Stream[ChatCompletionChunk], AsyncStream[ChatCompletionChunk]):  # type: ignore[misc]
+class ChatStream(Stream[ChatCompletionChunk], AsyncStream[ChatCompletionChunk]):  # type: ignore[override]
     pass
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from types import TracebackType
-from typing import Any, Generic, Protocol, Self, TypeVar
+from types import AsyncGeneratorType, TracebackType
+from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 import anyio
 from attrs import define
@@ -28,8 +28,10 @@ class Reader(Protocol):
     """Knows one protocol's events. It tells the attempt about output and usage."""
 
     has_output: bool
-    finished: bool
-    """The terminal marker has come. Usage may still follow it."""
+
+    @property
+    def finished(self) -> bool:
+        """The terminal marker has come. Usage may still follow it."""
 
     def read(self, event: Any) -> bool:
         """Take note of an event, and say whether the caller is to see it."""
@@ -89,7 +91,7 @@ class Stream(Generic[E]):
     def __init__(self, request: Request, open_stream: Opener) -> None:
         self._runtime = request.cursor.runtime
         self._live: list[_Live] = []
-        self._events = _relay(request, open_stream, self._live)
+        self._events = cast("AsyncGeneratorType[Any]", _relay(request, open_stream, self._live))
         self._loops = 0
         self._closed = False
 

@@ -1,0 +1,28 @@
+"""A process that makes calls on a shared ledger: PATH finished in_flight."""
+
+import sys
+
+import anyio
+from support import Flight, config, outcome, together
+
+from llm_governor import open_governor
+
+
+async def main(path, finished, in_flight, limit):
+    async with open_governor(
+        config(users={"ada": {"monthly_credits": limit}}), database=path
+    ) as governor:
+        session = await governor.session("shared", user="ada")
+        print("ready", flush=True)
+        await anyio.to_thread.run_sync(sys.stdin.readline)
+        results = await together(finished, lambda: outcome(session))
+        async with anyio.create_task_group() as tasks:
+            flights = [await tasks.start(Flight(session).run) for _ in range(in_flight)]
+            print(*results, flush=True)
+            await anyio.to_thread.run_sync(sys.stdin.readline)
+            for flight in flights:
+                await flight.end()
+
+
+if __name__ == "__main__":
+    anyio.run(main, sys.argv[1], *map(int, sys.argv[2:]))

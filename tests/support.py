@@ -1,0 +1,156 @@
+"""What the tests share. One credit is 1,000 tokens at 1x."""
+
+import sqlite3
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+
+import anyio
+import pytest
+
+from llm_governor import GovernorError, Usage, open_governor
+
+CREDIT = 10**9
+ONE_CREDIT = Usage(input_tokens=600, output_tokens=400)
+MODELS = {
+    "p:a": {"multiplier": 1, "quality": 95},
+    "q:b": {"multiplier": 1, "quality": 90},
+}
+# The SDKs leave async generators to the collector on trio.
+sdk_warnings = pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")
+
+
+def config(**sections):
+    credits = {"tokens_per_credit": 1000, **sections.pop("credits", {})}
+    return {"credits": credits, "routing": {"default": "auto"}, "models": MODELS, **sections}
+
+
+class Clock:
+    def __init__(self):
+        self.now = datetime(2027, 3, 10, 12, tzinfo=UTC)
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+
+class World:
+    """A ledger and a mock clock."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.path = folder / "governor.db"
+        self.clock = Clock()
+
+    def open(self, harness=None, **sections):
+        return open_governor(
+            config(**sections), database=self.path, clock=self.clock, harness=harness
+        )
+
+    def sql(self, query, *parameters):
+        with closing(sqlite3.connect(self.path)) as db, db:
+            db.row_factory = sqlite3.Row
+            return [dict(row) for row in db.execute(query, parameters)]
+
+    def column(self, query):
+        return [next(iter(row.values())) for row in self.sql(query)]
+
+    def usage(self):
+        return self.sql("SELECT * FROM usage_events ORDER BY id")
+
+    def decisions(self):
+        return self.sql("SELECT * FROM routing_decisions ORDER BY id")
+
+    def spent(self):
+        """In credits. The running totals must agree with the rows."""
+        (rows,) = self.column("SELECT coalesce(sum(credit_nanos), 0) FROM usage_events")
+        assert self.column("SELECT coalesce(sum(spent_nanos), 0) FROM balances") == [rows]
+        return rows / CREDIT
+
+    def held(self):
+        (rows,) = self.column("SELECT coalesce(sum(nanos), 0) FROM holds")
+        assert self.column("SELECT coalesce(sum(held_nanos), 0) FROM balances") == [rows]
+        return rows / CREDIT
+
+
+async def call(session, prompt="hello", *, usage=ONE_CREDIT, fail=None, tried=None, **options):
+    """Make one request, and return its last attempt. `fail` maps routes to what they raise."""
+    async for attempt in session.request(prompt, **options):
+        async with attempt:
+            if tried is not None:
+                tried.append(attempt.route)
+            if fail and attempt.route in fail:
+                raise fail[attempt.route]
+            await anyio.lowlevel.checkpoint()
+            attempt.report(usage)
+    return attempt
+
+
+async def outcome(session, *arguments, **options):
+    """The route that served, or the code that refused."""
+    try:
+        return (await call(session, *arguments, **options)).route
+    except GovernorError as error:
+        return error.code
+
+
+@contextmanager
+def refused(code, match=None):
+    with pytest.raises(GovernorError, match=match) as caught:
+        yield caught
+    assert caught.value.code == code
+
+
+async def together(count, work):
+    results = []
+
+    async def one():
+        results.append(await work())
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(count):
+            tasks.start_soon(one)
+    return results
+
+
+async def until(governor, condition):
+    """Wait for work in the background. Each health check is a round trip through the writer."""
+    with anyio.fail_after(20):
+        while not condition():
+            await governor.admin.health()
+
+
+class Flight:
+    """An attempt that stays in flight until the test ends it."""
+
+    def __init__(self, session, **options):
+        self._session, self._options = session, options
+        self._end, self._ended = anyio.Event(), anyio.Event()
+        self.routes = []
+
+    async def run(self, task_status):
+        try:
+            async for attempt in self._session.request("hello", **self._options):
+                async with attempt:
+                    self.routes.append(attempt.route)
+                    if attempt.index == 0:
+                        task_status.started(self)
+                        await self._end.wait()
+                        if self._error:
+                            raise self._error
+                    attempt.report(self._usage)
+            self.result = attempt.route
+        except GovernorError as error:
+            self.result = error.code
+        self._ended.set()
+
+    async def end(self, error=None, usage=ONE_CREDIT):
+        self._error, self._usage = error, usage
+        self._end.set()
+        await self._ended.wait()
+        return self.result
+
+
+def reasons(decision):
+    return {exclusion.route: exclusion.reason for exclusion in decision.exclusions}
