@@ -54,9 +54,9 @@ class Actor(Generic[M]):
         async with anyio.create_task_group() as self.tasks:
             self.start()
             while True:
-                if not mailbox.in_hand:
+                suspect = suspect and bool(mailbox.in_hand)
+                if not suspect:
                     mailbox.take(self.batch_size)
-                    suspect = False
                 if mailbox.in_hand:
                     await self.process(suspect=suspect)
                     mailbox.batches_finished += 1

@@ -111,7 +111,7 @@ class Fallback:
     enabled: bool | None = setting(switch)
     max_attempts: int = setting(whole(1, 100), 2)
     after_partial_output: bool = setting(switch, False)
-    strategy: Strategy | Literal["auto"] = setting(
+    strategy: Literal[Strategy, "auto"] = setting(
         choice(*get_args(Strategy), "auto"), "quality_first"
     )
     same_route_retries: int = setting(whole(0, 99), 0)

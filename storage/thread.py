@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 import aiosqlite
@@ -14,6 +15,9 @@ from anyio.lowlevel import current_token
 from .sql import Db
 
 T = TypeVar("T")
+
+_OVERDUE_SECONDS = 0.003
+_STAND_BACK_SECONDS = 0.002
 
 
 class Connection(aiosqlite.Connection):
@@ -37,14 +41,27 @@ class Job(Generic[T]):
     _value: T
 
     def __init__(self) -> None:
-        self._done = anyio.Event()
+        self._began = monotonic()
+        self._due = self._began + _OVERDUE_SECONDS
+        self._finished = threading.Event()
+        self._done = anyio.Event()  # the same, for the host's loop
         self._error: Exception | None = None
 
     async def wait(self) -> None:
-        await self._done.wait()
+        """SQLite gives up the GIL at every step, and a host that is never idle can keep it for a
+        second. So when a job is overdue, the host's thread stands back for a moment: ever more
+        rarely, in case it is a lock or the disk that the job waits for."""
+        while not self._finished.is_set():
+            if (patience := self._due - monotonic()) > 0:
+                with anyio.move_on_after(patience):
+                    return await self._done.wait()
+            self._finished.wait(_STAND_BACK_SECONDS)
+            now = monotonic()
+            self._due = now + max(_OVERDUE_SECONDS, (now - self._began) / 10)
+        return None
 
     async def result(self) -> T:
-        await self._done.wait()
+        await self.wait()
         return self.outcome()
 
     def outcome(self) -> T:
@@ -79,6 +96,7 @@ class StorageThread:
             job._value = await work
         except Exception as error:
             job._error = error
+        job._finished.set()
         with suppress(anyio.RunFinishedError):
             self._host.try_run_sync_soon(job._done.set)
 

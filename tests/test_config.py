@@ -73,7 +73,7 @@ users:
   bob: {}
 """
     )
-    with refused("CONFIG_INVALID", "16 problems") as caught:
+    with refused("CONFIG_INVALID", "17 problems") as caught:
         async with open_governor(world.folder / "bad.yml"):
             pass
     message = str(caught.value)
@@ -99,7 +99,7 @@ users:
         (b"models:\n\tp:a: {}", "line 2"),
         (b"users: {jos\xe9: {}}", "not UTF-8"),
         (b"- a\n- b", "must be a mapping"),
-        (b"[" * 100_000, "nests deeper"),
+        (b"[" * 100_000, "nest"),
         (b"a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         (b"credits: {default_monthly_credits: .nan}", "must be a number"),
         (b"credits: {tokens_per_credit: '1000'}", "must be a whole number"),

@@ -69,9 +69,10 @@ async def _relay(request: Request, open_stream: Opener, live: list[_Live]) -> As
                 for event in held:
                     yield event
             except GeneratorExit:
-                if reader.finished:
-                    await _read_usage(upstream, reader)
-                raise
+                if not reader.finished:
+                    raise
+                await _read_usage(upstream, reader)
+                return
             finally:
                 with anyio.CancelScope(shield=True):
                     await upstream.close()
