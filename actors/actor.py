@@ -1,11 +1,17 @@
 """The loop that every actor runs."""
 
+from collections.abc import Awaitable, Callable
 from typing import ClassVar, Generic, NoReturn
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
+from attrs import evolve
 
-from ..protocol.errors import Code, Refusal
+from ..protocol.errors import Code, GovernorError, Refusal
+from ..protocol.messages import Admit, Classified
+from ..protocol.values import UNKNOWN
+from .faults import log_fault
 from .mailbox import M, Mailbox
 from .system import System
 
@@ -35,6 +41,34 @@ class Actor(Generic[M]):
         self.mailbox.take(self.mailbox.queued)
         while self.mailbox.in_hand:
             self.reject(self.mailbox.in_hand.popleft(), refusal)
+
+    def later(self, message: M, work: Callable[[], Awaitable[object]]) -> None:
+        """Finish a message in a child task. As in `handle`, passing it on is the last step."""
+
+        async def finish() -> None:
+            try:
+                await work()
+            except GovernorError as error:
+                self.turn_down(message, Refusal.of(error))
+            except (Exception, anyio.get_cancelled_exc_class()) as error:
+                # The host's code can raise a cancellation that was not meant for this task.
+                await checkpoint_if_cancelled()
+                log_fault(f"a task of the {self.name} actor failed", error)
+                why = f"the {self.name} actor could not handle this request; see the log"
+                self.turn_down(message, Refusal(Code.GOVERNOR_UNAVAILABLE, why))
+            self.mailbox.unpark(message)
+
+        self.mailbox.park(message)
+        self.tasks.start_soon(finish)
+
+    def turn_down(self, message: M, refusal: Refusal) -> None:
+        """Refuse on the record: a request goes on to the router, which writes its decision."""
+        if isinstance(message, Admit):
+            self.system.router.send(Classified(message, message.classification or UNKNOWN, refusal))
+        elif isinstance(message, Classified):
+            self.system.router.send(evolve(message, refusal=refusal))
+        else:
+            message.refuse(refusal)
 
     def start(self) -> None:
         """Called once `tasks` is open."""

@@ -17,28 +17,30 @@ class Replies:
 class Future(Generic[T]):
     """The `Reply` that a caller waits on."""
 
-    __slots__ = ("_error", "_event", "_on_late", "_owed", "_value", "abandoned", "done")
+    __slots__ = ("_event", "_on_late", "_owed", "abandoned", "done", "error", "value")
 
-    _value: T
+    value: T
 
-    def __init__(self, replies: Replies) -> None:
+    def __init__(self, replies: Replies, *, owed: bool = True) -> None:
+        """`owed`: it takes a place at the door, and closing waits for it."""
         self._event: Event = replies.new_event()
-        self._error: Exception | None = None
+        self.error: Exception | None = None
         self._on_late: Callable[[T], None] | None = None
         self._owed = replies.owed
-        self._owed.add(self)
+        if owed:
+            self._owed.add(self)
         self.abandoned = self.done = False
 
     def send(self, value: T) -> None:
         if not self.done:
-            self._value = value
+            self.value = value
             self._finish()
             if self._on_late is not None:
                 self._on_late(value)
 
     def fail(self, error: Exception) -> None:
         if not self.done:
-            self._error = error
+            self.error = error
             self._finish()
 
     def _finish(self) -> None:
@@ -57,12 +59,12 @@ class Future(Generic[T]):
             self.abandoned = True
             if not self.done:
                 self._on_late = on_late
-            elif self._error is None and on_late is not None:
-                on_late(self._value)
+            elif self.error is None and on_late is not None:
+                on_late(self.value)
             raise
-        if self._error is not None:
+        if self.error is not None:
             try:
-                raise self._error
+                raise self.error
             finally:
-                self._error = None  # or its traceback would keep the caller's frames in a cycle
-        return self._value
+                self.error = None  # or its traceback would keep the caller's frames in a cycle
+        return self.value

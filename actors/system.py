@@ -1,17 +1,28 @@
 """What outlives any one actor: the mailboxes, the ledger and the published snapshots."""
 
+from collections.abc import Awaitable, Callable, Mapping
+
+from anyio.abc import TaskGroup
 from attrs import Factory, define
 
 from ..protocol import messages
+from ..protocol.catalogue import Catalogue
 from ..protocol.circuits import Circuits
 from ..protocol.config import Settings
 from ..protocol.errors import Refusal
+from ..protocol.host import AuxiliaryCall, Extensions, Harness, Identity
 from ..protocol.records import Charge
+from ..protocol.values import Classification
 from ..storage.batch import Receipt
 from ..storage.ledger import Ledger
 from ..storage.thread import Job
+from .callbacks import Callbacks
 from .clock import Clock
 from .mailbox import Mailbox
+from .replies import Future, Replies
+
+Identify = Callable[[Mapping[str, str], str | None], Awaitable[Identity | None]]
+Consult = Callable[[messages.Admit, str, AuxiliaryCall], Awaitable[str]]
 
 
 @define
@@ -24,7 +35,27 @@ class Desk:
 
 
 class System:
-    def __init__(self, settings: Settings, ledger: Ledger, clock: Clock) -> None:
+    identify: Identify | None = None
+    """Checks credentials. It outlives the identity actor, and so does its key set."""
+    consult: Consult
+    """Makes the classifier's call. It is the front door's, since it runs the attempt loop."""
+    background: TaskGroup
+    """For work that must outlive the actor that started it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        clock: Clock,
+        harness: Harness,
+        extensions: Extensions,
+    ) -> None:
+        self.harness = harness
+        self.extensions = extensions
+        self.callbacks = Callbacks(settings.runtime.callback_timeout_ms)
+        self.replies = Replies()
+        self.catalogue = Catalogue()
+        self.consultations: dict[str, Future[Classification]] = {}  # under way, by cache key
         self.settings = settings
         self.ledger = ledger
         self.clock = clock

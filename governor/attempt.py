@@ -93,7 +93,7 @@ class Attempt:
     @property
     def finalize(self) -> bool:
         """Whether to ask for a last answer, without tools."""
-        return False
+        return bool(self.decision.finalize)
 
     def output(self, text: str) -> None:
         """Output has reached the caller. Only its length is kept."""

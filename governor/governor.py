@@ -4,36 +4,40 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import anyio
 
+from . import conversation_log
 from .actors.clock import Clock
 from .actors.faults import log
+from .actors.identity.providers import identifier_for
 from .actors.replies import Future
 from .actors.supervisor import Supervisor
 from .actors.system import System
 from .admin import Admin
 from .config_file import ConfigSource, load_config
+from .consult import consult
+from .protocol.catalogue import Catalogue
 from .protocol.config import Config
-from .protocol.errors import Code, GovernorError
-from .protocol.messages import Classify, OpenSession
-from .protocol.records import OpenedSession
-from .protocol.values import ID_RULE, Classification, Prompt, is_id
-from .request import Cursor
+from .protocol.errors import Code, GovernorError, rival_owner
+from .protocol.host import Extensions, Harness
+from .protocol.messages import Classify
+from .protocol.values import Classification, Prompt
 from .runtime import Runtime
-from .session import Session
+from .session import Session, Sessions
 from .storage.ledger import Ledger
 
 
 class Governor:
     """Get one from `open_governor`, and use it on the event loop that opened it."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, config: Config) -> None:
         self._runtime = runtime
-        self._cursors: WeakValueDictionary[str, Cursor] = WeakValueDictionary()
-        self.admin = Admin(runtime)
+        self._sessions = Sessions(runtime)
+        self._listing = anyio.Lock()  # so that a slow, older answer cannot replace a newer one
+        self.admin = Admin(runtime, config)
         self.supervisor: Supervisor = runtime.supervisor
 
     async def session(
@@ -43,22 +47,24 @@ class Governor:
         user: str | None = None,
         headers: Mapping[str, str] | None = None,
         peer: str | None = None,
+        parent: str | None = None,
     ) -> Session:
-        """Open or resume a session. The host vouches for `user`; else the provider decides."""
-        for name, value in (("session", id), ("user", "unnamed" if user is None else user)):
-            if not is_id(value):
-                empty = isinstance(value, str) and not value.strip()
-                code = Code.IDENTITY_REQUIRED if empty else Code.IDENTITY_INVALID
-                raise GovernorError(code, f"a {name} id is {ID_RULE}")
-        reply: Future[OpenedSession] = self._runtime.expect()
-        self._runtime.system.identity.send(OpenSession(reply, id, user, headers, peer))
-        opened = await reply.get()
-        cursor = self._cursors.get(id)
-        if cursor is None:
-            cursor = self._cursors[id] = Cursor(self._runtime, opened)
-        else:
-            cursor.resume(opened)
-        return Session(cursor)
+        """Open or resume a session.
+
+        The host vouches for `user`. With `headers` and `peer`, the identity provider decides.
+        A child takes the identity of the session named `parent`. With none of these, a stored
+        binding stands.
+        """
+        return await self._sessions.open(id, user, headers, peer, parent)
+
+    async def refresh_catalogue(self) -> None:
+        """Ask the harness for its models again. If that fails, the last answer stays in force."""
+        system = self._runtime.system
+        if (listing := system.harness.catalogue) is not None:
+            async with self._listing:
+                system.catalogue = await system.callbacks.ask(
+                    "the harness's catalogue", Code.PROVIDER_UNAVAILABLE, Catalogue.of, listing
+                )
 
     async def classify(self, prompt: str | Prompt) -> Classification:
         """What the local stages make of a prompt. Nothing is charged or stored."""
@@ -73,7 +79,8 @@ async def open_governor(
     config: ConfigSource,
     *,
     database: str | os.PathLike[str] | None = None,
-    harness: object = None,
+    harness: Harness | None = None,
+    extensions: Extensions | None = None,
     clock: Callable[[], datetime] | None = None,
 ) -> AsyncIterator[Governor]:
     """Run a governor for the length of the block.
@@ -82,25 +89,30 @@ async def open_governor(
     `clock` returns an aware datetime, and is the source of every wall time.
     """
     loaded = load_config(config)
-    timer = Clock(clock)
+    harness, extensions, timer = harness or Harness(), extensions or Extensions(), Clock(clock)
+    if not isinstance(harness, Harness) or not isinstance(extensions, Extensions):
+        raise TypeError("pass harness=Harness(...) and extensions=Extensions(...)")
+    if harness.recovery_owners:
+        raise rival_owner(", ".join(harness.recovery_owners))
+    identify = identifier_for(loaded.settings, extensions.identity, timer)
     ledger = Ledger(_ledger_path(loaded, database), loaded.settings.storage.lock_timeout_ms / 1000)
-    system = System(loaded.settings, ledger, timer)
+    system = System(loaded.settings, ledger, timer, harness, extensions)
+    system.identify = identify
     # Errors are carried past the task group, which would wrap them in an ExceptionGroup.
     error: BaseException | None = None
     try:
         await ledger.open(loaded, timer.now())
-        if ledger.config_changed:
-            log.warning(
-                "%s differs from the policy in %s, which stays in force; change it through "
-                "governor.admin",
-                loaded.source,
-                ledger.path,
-            )
         async with anyio.create_task_group() as tasks:
             runtime = Runtime(system, tasks)
+            system.consult = partial(consult, runtime)
             runtime.supervisor.start(tasks)
             try:
-                yield Governor(runtime)
+                governor = Governor(runtime, loaded)
+                if notice := governor.admin.config_notice:
+                    log.warning("%s", notice)
+                await governor.refresh_catalogue()
+                await conversation_log.reconcile(runtime)
+                yield governor
             except BaseException as raised:
                 error = raised
             try:

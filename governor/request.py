@@ -6,46 +6,15 @@ import anyio
 from attrs import define
 from uuid_utils import uuid7
 
+from . import conversation_log
 from .actors.actor import CLOSING
 from .actors.replies import Future
 from .attempt import Attempt, Phase
-from .protocol.decision import Decision
-from .protocol.errors import Refusal
-from .protocol.messages import Admit, Grant, Retry
-from .protocol.records import OpenedSession, SessionState
+from .cursor import Cursor
+from .protocol.errors import GovernorError, Refusal
+from .protocol.host import Complete
+from .protocol.messages import Admit, Errand, Grant, Retry
 from .protocol.values import Prompt, estimate_tokens, text_size
-from .runtime import Runtime
-
-
-class Cursor:
-    """Where a session stands. It lives only as long as the host keeps the session."""
-
-    __slots__ = ("__weakref__", "last", "resumed", "runtime", "state", "step", "turn")
-
-    def __init__(self, runtime: Runtime, opened: OpenedSession) -> None:
-        self.runtime = runtime
-        self.state = opened.state
-        self.last: Decision | None = None
-        self.turn = self.step = 0
-        self.resumed = False
-        self.resume(opened)
-
-    def resume(self, opened: OpenedSession) -> None:
-        self.update(opened.state)
-        last = opened.last_decision
-        if last is not None and (last.turn, last.step) > (self.turn, self.step):
-            self.last, self.turn, self.step, self.resumed = last, last.turn, last.step, True
-
-    def update(self, state: SessionState) -> None:
-        if state.revision > self.state.revision:
-            self.state = state
-
-    def advance(self, prompt: Prompt) -> tuple[int, int]:
-        if prompt.tool_result and self.turn:
-            self.step += 1
-        else:
-            self.turn, self.step = self.turn + 1, 1
-        return self.turn, self.step
 
 
 @define(weakref_slot=False)
@@ -57,6 +26,8 @@ class Request:
     model: str | None
     max_output_tokens: int | None
     providers: frozenset[str] | None
+    complete: Complete | None = None
+    errand: Errand | None = None
 
     def __aiter__(self) -> "Attempts":
         # An object that only the `for` statement holds, so that leaving the loop is noticed.
@@ -64,14 +35,17 @@ class Request:
 
 
 class Attempts:
-    __slots__ = ("_attempt", "_context_tokens", "_id", "_place", "_request")
+    __slots__ = ("_attempt", "_began", "_context_tokens", "_id", "_place", "_request")
 
     def __init__(self, request: Request) -> None:
         self._attempt: Attempt | None = None
         self._request = request
         self._id = str(uuid7())
-        prompt = request.prompt
-        self._place: tuple[int, int] | None = request.cursor.advance(prompt)
+        self._began = 0
+        prompt, cursor = request.prompt, request.cursor
+        self._place: tuple[int, int] | None = (
+            (cursor.turn, cursor.step) if request.errand else cursor.advance(prompt)
+        )
         context = prompt.context_tokens
         self._context_tokens = (
             estimate_tokens(text_size(prompt.text)) if context is None else context
@@ -98,14 +72,18 @@ class Attempts:
         request = self._request
         cursor = request.cursor
         runtime = cursor.runtime
+        system = runtime.system
+        if cursor.posted:
+            await cursor.catch_up()
+        self._began = self._began or system.clock.now()
         reply: Future[Grant] = runtime.expect(self._id)
-        runtime.system.identity.send(
+        system.identity.send(
             Admit(
                 reply,
                 self._id,
                 last.index + 1 if last else 0,
                 cursor.state,
-                cursor.last,
+                None if request.errand else cursor.last,
                 cursor.resumed,
                 *place,
                 request.prompt,
@@ -113,23 +91,45 @@ class Attempts:
                 request.model,
                 request.max_output_tokens,
                 request.providers,
+                request.errand,
+                system.harness.complete or request.complete,
+                self._began,
                 retry,
                 last.decision.classification if last else None,
             )
         )
-        grant = await reply.get(self._give_back)
-        attempt = self._accept(grant, retry)
+        if system.harness.append_decision is None or request.errand:
+            attempt = self._accept(await reply.get(self._give_back), retry)
+        else:
+            attempt = await self._accept_logged(reply, retry)
         if isinstance(attempt, Refusal):
             raise attempt.error(self._id)
-        if runtime.system.closing:
+        if system.closing:
             attempt.abandon()
             raise CLOSING.error(self._id)
         self._attempt, self._place = attempt, place
         return attempt
 
+    async def _accept_logged(self, reply: Future[Grant], retry: Retry | None) -> Attempt | Refusal:
+        try:
+            grant = await reply.get(self._give_back)
+        except GovernorError as error:
+            return conversation_log.failure(error)
+        attempt = self._accept(grant, retry)
+        try:
+            await conversation_log.commit(self._request.cursor.runtime, grant.decision)
+        except BaseException as error:
+            if isinstance(attempt, Attempt):
+                attempt.abandon()
+            if not isinstance(error, GovernorError):
+                raise
+            return attempt if isinstance(attempt, Refusal) else conversation_log.failure(error)
+        return attempt
+
     def _accept(self, grant: Grant, retry: Retry | None) -> Attempt | Refusal:
         cursor = self._request.cursor
-        cursor.last, cursor.resumed = grant.decision, False
+        if self._request.errand is None:
+            cursor.last, cursor.resumed = grant.decision, False
         cursor.update(grant.session)
         if isinstance(grant.outcome, Refusal):
             return grant.outcome

@@ -10,7 +10,7 @@ from anyio.lowlevel import current_token
 
 from .actors.actor import CLOSING
 from .actors.faults import log, log_fault
-from .actors.replies import Future, Replies
+from .actors.replies import Future
 from .actors.supervisor import Supervisor
 from .actors.system import System
 from .protocol.errors import Code, GovernorError, Refusal
@@ -30,10 +30,10 @@ class Runtime:
     def __init__(self, system: System, tasks: TaskGroup) -> None:
         self.system = system
         self.supervisor = Supervisor(system)
-        self.replies = Replies()
+        self.replies = system.replies
         self.attempts: set[OpenAttempt] = set()
         self.idle: anyio.Event | None = None
-        self._tasks = tasks
+        system.background = tasks
         self._host = current_token()
         self._closed = False
         self._room = system.settings.runtime.max_in_flight
@@ -49,10 +49,15 @@ class Runtime:
             raise Refusal(Code.GOVERNOR_UNAVAILABLE, why, 1.0).error(request_id)
         return Future(self.replies)
 
-    async def command(self, make: Callable[[Reply[T]], Command]) -> T:
-        reply: Future[T] = self.expect()
+    def post(self, make: Callable[[Reply[T]], Command], *, has_place: bool = False) -> Future[T]:
+        """`has_place`: it is for a request that is in flight, and so was counted at the door."""
+        admitted = has_place and not self.system.closing
+        reply: Future[T] = Future(self.replies) if admitted else self.expect()
         self.system.writer.send(make(reply))
-        return await reply.get()
+        return reply
+
+    async def command(self, make: Callable[[Reply[T]], Command]) -> T:
+        return await self.post(make).get()
 
     async def read(self, query: Callable[[Db], T]) -> T:
         if self.system.closing:
@@ -73,7 +78,7 @@ class Runtime:
             except Exception as error:
                 log_fault("a clean-up failed", error)
 
-        self._tasks.start_soon(guarded)
+        self.system.background.start_soon(guarded)
 
     async def close(self, *, patient: bool) -> None:
         """Refuse new work, let the calls in flight end, store everything, and stop the actors."""
@@ -81,7 +86,7 @@ class Runtime:
         system.closing = True
         try:
             # A restart hands these their parked messages, which they now refuse.
-            for name in ("identity", "classifier", "quota"):
+            for name in ("identity", "classifier", "router", "quota"):
                 self.supervisor.kill(name)
             if patient and self.attempts:
                 self.idle = anyio.Event()
@@ -97,6 +102,7 @@ class Runtime:
         finally:
             self._closed = True
             self.supervisor.stop()
+            system.background.cancel_scope.cancel()
 
     async def _store_kept(self) -> None:
         desk = self.system.desk

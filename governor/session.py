@@ -1,21 +1,70 @@
 """A conversation, bound to one user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
+from weakref import WeakValueDictionary
 
+from .actors.replies import Future
+from .cursor import Cursor
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError, Refusal
-from .protocol.messages import Select
-from .protocol.records import SessionState
+from .protocol.host import Complete
+from .protocol.messages import Errand, OpenSession, Select
+from .protocol.policy import Policy
+from .protocol.records import OpenedSession, SessionState
 from .protocol.routes import RouteNames
-from .protocol.values import AUTO, ID_RULE, Prompt, check_count, is_id
-from .request import Cursor, Request
+from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_id
+from .request import Request
+from .runtime import Runtime
+from .task import Task
+
+
+class Sessions:
+    """Opens sessions. All handles on one session share a cursor."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._cursors: WeakValueDictionary[str, Cursor] = WeakValueDictionary()
+
+    async def open(
+        self,
+        id: str,
+        user: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        peer: str | None = None,
+        parent: str | None = None,
+        fork: bool = False,
+    ) -> "Session":
+        check_id("session", id)
+        for name, value in (("user", user), ("session", parent)):
+            if value is not None:
+                check_id(name, value)
+        if elder := self._cursors.get(parent or ""):
+            await elder.catch_up()
+        reply: Future[OpenedSession] = self._runtime.expect()
+        request = OpenSession(reply, id, user, headers, peer, parent, fork)
+        self._runtime.system.identity.send(request)
+        opened = await reply.get()
+        cursor = self._cursors.get(id)
+        if cursor is None:
+            cursor = self._cursors[id] = Cursor(self._runtime, opened)
+        else:
+            cursor.resume(opened)
+        return Session(self, cursor)
+
+
+def check_id(kind: str, value: object) -> None:
+    if not is_id(value):
+        empty = isinstance(value, str) and not value.strip()
+        code = Code.IDENTITY_REQUIRED if empty else Code.IDENTITY_INVALID
+        raise GovernorError(code, f"a {kind} id is {ID_RULE}")
 
 
 class Session:
     """Get one from `Governor.session`. It needs no closing."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, sessions: Sessions, cursor: Cursor) -> None:
+        self._sessions = sessions
         self._cursor = cursor
 
     @property
@@ -51,11 +100,14 @@ class Session:
         model: str | None = None,
         max_output_tokens: int | None = None,
         providers: Iterable[str] | None = None,
+        complete: Complete | None = None,
+        usage_kind: str = CONVERSATION,
     ) -> Request:
         """The attempt loop.
 
         `model` is a route, a bare model id or "auto", for this request alone. `providers` are
-        the only ones that the caller can reach.
+        the only ones that the caller can reach. `complete` serves if the harness has none. Another
+        `usage_kind`, such as "title", marks a call that is no turn and is not retried.
         """
         if not isinstance(prompt, Prompt):
             prompt = Prompt(prompt)
@@ -66,21 +118,39 @@ class Session:
         if isinstance(providers, str):
             raise TypeError("providers must be a collection of names, not one str")
         reach = None if providers is None else frozenset(providers)
-        return Request(self._cursor, prompt, model, max_output_tokens, reach)
+        errand = None
+        if usage_kind != CONVERSATION:
+            if not is_id(usage_kind):
+                raise ValueError(f"usage_kind is {ID_RULE}")
+            errand = Errand(usage_kind)
+        return Request(self._cursor, prompt, model, max_output_tokens, reach, complete, errand)
 
     async def select(self, model: str, *, expected_revision: int | None = None) -> None:
         """Store "auto" or a route as this session's choice, from the next attempt on."""
         _check_model(model)
         runtime = self._cursor.runtime
-        names = RouteNames(runtime.system.ledger.policy.models)
-        found = None if model == AUTO else names.resolve(model)
-        if isinstance(found, Refusal):
-            raise found.error()
-        route = found
+        catalogue = runtime.system.catalogue
+
+        def resolve(policy: Policy) -> str | Refusal | None:
+            names = RouteNames(catalogue.merge(policy.models), catalogue.providers)
+            return None if model == AUTO else names.resolve(model)
+
         state: SessionState = await runtime.command(
-            lambda reply: Select(reply, self.id, route, expected_revision)
+            lambda reply: Select(reply, self.id, resolve, expected_revision)
         )
         self._cursor.update(state)
+
+    def task(self, scope: str, *, max_tokens: int = 0, max_seconds: float = 0) -> Task:
+        """Count this session's requests toward the task named `scope`. A limit of 0 is none."""
+        return Task(self._cursor, scope, max_tokens, max_seconds)
+
+    async def child(self, id: str) -> "Session":
+        """A subagent's session. It takes this one's identity, selection and task."""
+        return await self._sessions.open(id, parent=self.id)
+
+    async def fork(self, id: str) -> "Session":
+        """A copy that goes its own way. It takes this one's identity and selection."""
+        return await self._sessions.open(id, parent=self.id, fork=True)
 
 
 def _check_model(model: object) -> None:

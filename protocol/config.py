@@ -1,8 +1,10 @@
 """The config file's schema: start-up settings, and the policy that seeds a new ledger."""
 
 import os
-from ipaddress import ip_network
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from attrs import frozen
 
@@ -29,6 +31,26 @@ def _path(value: object, place: Place) -> str:
     if not path:
         raise Invalid("must be a file's path")
     return path
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or address_of(host).is_loopback
+    except ValueError:
+        return False
+
+
+def address_of(host: str | None) -> IPv4Address | IPv6Address:
+    address = ip_address(host or "")
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _key_set_url(value: object, place: Place) -> str:
+    with suppress(ValueError):
+        url = urlsplit(text(value, place))
+        if url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname)):
+            return url.geturl()
+    raise Invalid("must be an https URL, or an http one on loopback")
 
 
 def _only_true(value: object, place: Place) -> bool:
@@ -62,10 +84,31 @@ class IdentitySettings:
     jwt_algorithms: tuple[str, ...] = setting(schema.list_of(choice(*_ALGORITHMS)), ())
     jwt_key: str | None = setting(text, secret=True)
     jwt_key_file: str | None = setting(_path)
+    jwt_jwks_url: str | None = setting(_key_set_url, secret=True)
+    jwt_jwks_cache_ms: int = setting(whole(1, 86_400_000), 300_000)
+    jwt_jwks_cooldown_ms: int = setting(whole(0, 3_600_000), 10_000)
     jwt_subject_claim: str = setting(identifier, "sub")
     jwt_header_name: str = setting(identifier, "authorization")
     jwt_scheme: str = setting(text, "Bearer")
     jwt_clock_tolerance_ms: int = setting(whole(0, 3_600_000), 0)
+
+    def check(self, place: Place) -> None:
+        """Note the problems that lie between keys."""
+        needed: list[str] = []
+        if self.provider == "header":
+            needed = ["header_name", *["trusted_proxy"] * bool(self.proxy_header_name)]
+        elif self.provider == "jwt":
+            needed = ["jwt_issuer", "jwt_audience", "jwt_algorithms"]
+            if sum(map(bool, (self.jwt_key, self.jwt_key_file, self.jwt_jwks_url))) != 1:
+                place.note("needs exactly one of jwt_key, jwt_key_file and jwt_jwks_url")
+            shared = [name.startswith("HS") for name in self.jwt_algorithms]
+            if any(shared) and (self.jwt_jwks_url or not all(shared)):
+                place.at("jwt_algorithms").note("cannot use HS algorithms beside a public key")
+            if self.jwt_jwks_cooldown_ms > self.jwt_jwks_cache_ms:
+                place.at("jwt_jwks_cooldown_ms").note("must not be above jwt_jwks_cache_ms")
+        for name in needed:
+            if not getattr(self, name):
+                place.at(name).note(f"is needed when the provider is {self.provider}")
 
 
 @frozen
@@ -78,6 +121,7 @@ class StorageSettings:
 @frozen
 class RuntimeSettings:
     max_in_flight: int = setting(whole(1, 10**7), 20_000)
+    callback_timeout_ms: int = setting(whole(1, 600_000), 5_000)
     close_timeout_ms: int = setting(whole(0, 3_600_000), 5_000)
 
 
@@ -131,6 +175,7 @@ def parse_config(document: object, source: str, place: Place) -> Config:
         return {key: found[key] for key in schema.readers_of(cls) if found.get(key) is not None}
 
     settings, rules = Settings(**keys_of(Settings)), Rules(**keys_of(Rules))
+    settings.identity.check(place.at("identity"))
     rules.check(place)
     place.check(source)
     policy = Policy(0, rules, found.get("models") or {}, found.get("users") or {})

@@ -24,6 +24,7 @@ Reason = Literal[
     "quota_exceeded",
     "quality_missing",
     "below_minimum_quality",
+    "declined_by_strategy",
 ]
 
 
@@ -86,6 +87,8 @@ class Decision:
 
     request_id: str
     fallback_index: int
+    usage_kind: str
+    parent_request_id: str | None
     session_id: str
     user_id: str
     turn: int
@@ -101,6 +104,7 @@ class Decision:
     difficulty: float
     confidence: float
     classifier_source: str
+    classifier_reason: str | None
     minimum_quality: float | None
     route_id: str | None
     error_code: str | None
@@ -110,6 +114,8 @@ class Decision:
     baseline_ppm: int  # of the route that Quality First would have chosen
     baseline_quality: float | None
     max_output_tokens: int | None
+    task_scope: str | None
+    finalize: int  # 1 if its task is exhausted
     causes: tuple[str, ...]
     changed_fields: tuple[str, ...]
     candidate_set: CandidateSet
@@ -130,6 +136,7 @@ class Decision:
             self.difficulty,
             self.confidence,
             self.classifier_source,
+            self.classifier_reason,
         )
 
     @property

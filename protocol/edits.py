@@ -4,14 +4,14 @@ A patch has the config file's keys. A section or a `quality` mapping is merged, 
 key back to its default.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import attrs
 from attrs import evolve
 
-from . import schema
-from .policy import ModelPolicy, Policy, UserPolicy, route_name
+from . import codec, schema
+from .policy import ModelPolicy, Policy, Rules, UserPolicy, route_name
 from .routes import RouteNames
 from .schema import Place
 
@@ -21,14 +21,25 @@ Edit = Callable[[Policy], Policy]
 _SOURCE = "the update"
 
 
-def _document(entry: object) -> Any:
+def document(entry: object) -> Any:
     """An entry as the config file would give it."""
+    if isinstance(entry, tuple):
+        return list(entry)
     if not attrs.has(type(entry)):
-        return entry
-    document = {name: _document(getattr(entry, name)) for name in schema.readers_of(type(entry))}
-    if document.get("allow") == ():
-        document["allow"] = "none"
-    return document
+        return dict(entry) if isinstance(entry, Mapping) else entry
+    keys = {name: document(getattr(entry, name)) for name in schema.readers_of(type(entry))}
+    if keys.get("allow") == []:
+        keys["allow"] = "none"
+    return {name: value for name, value in keys.items() if value is not None}
+
+
+def export(policy: Policy) -> dict[str, Any]:
+    """The whole policy, as a config that imports to the same."""
+    tables: dict[str, Mapping[str, object]] = {"models": policy.models, "users": policy.users}
+    return document(policy.rules) | {  # type: ignore[no-any-return]
+        kind: {name: document(table[name]) for name in sorted(table)}
+        for kind, table in tables.items()
+    }
 
 
 def _merged(old: object, patch: object) -> object:
@@ -39,7 +50,7 @@ def _merged(old: object, patch: object) -> object:
 
 
 def _patched(entry: T, patch: Mapping[str, Any], place: Place) -> T:
-    return place.read(schema.section(type(entry)), _merged(_document(entry), patch)) or entry
+    return place.read(schema.section(type(entry)), _merged(document(entry), patch)) or entry
 
 
 def model(name: str, patch: Mapping[str, Any]) -> Edit:
@@ -72,3 +83,51 @@ def user(name: str, patch: Mapping[str, Any]) -> Edit:
         return evolve(policy, users={**policy.users, user_id: entry})
 
     return edit
+
+
+def rules(patch: Mapping[str, Any]) -> Edit:
+    def edit(policy: Policy) -> Policy:
+        place = Place()
+        changed: Rules = _patched(policy.rules, patch, place)
+        changed.check(place)
+        place.check(_SOURCE)
+        return evolve(policy, rules=changed)
+
+    return edit
+
+
+def replace(new: Policy) -> Edit:
+    return lambda policy: evolve(policy, rules=new.rules, models=new.models, users=new.users)
+
+
+@attrs.frozen
+class Change:
+    """One entry of the policy, before and after. None: it is not there."""
+
+    kind: str
+    name: str
+    before: Any
+    after: Any
+
+
+def entries(policy: Policy) -> dict[str, Mapping[str, Any]]:
+    general = {"": policy.rules} if policy.revision else {}
+    return {"rules": general, "models": policy.models, "users": policy.users}
+
+
+def differences(old: Policy, new: Policy) -> Iterator[Change]:
+    olds = entries(old)
+    for kind, after in entries(new).items():
+        before = olds[kind]
+        if before is not after:
+            for name in {**before, **after}:
+                was, now = before.get(name), after.get(name)
+                if was is not now and was != now:
+                    yield Change(kind, name, was, now)
+
+
+def fingerprint(policy: Policy) -> str:
+    """Over the meaning, so that a comment or an identity setting is not a change of policy."""
+    return codec.digest(
+        [codec.plain(policy.rules), codec.plain(policy.models), codec.plain(policy.users)]
+    )

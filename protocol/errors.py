@@ -61,6 +61,11 @@ class GovernorError(Exception):
         return f"{self.code}: {self.message}"
 
 
+def rival_owner(name: str) -> GovernorError:
+    why = f"{name} would retry calls as well; turn that off, since the governor owns retries"
+    return GovernorError(Code.RECOVERY_OWNER_CONFLICT, why)
+
+
 @frozen
 class Refusal:
     """A `GovernorError` as a value, which can be cached and shared between requests."""

@@ -16,9 +16,11 @@ from attrs import evolve, field, frozen
 from .credits import Account, Balance
 from .decision import Decision
 from .errors import Refusal
+from .host import Complete, Identity
 from .policy import Policy
-from .records import Charge, Failure, Hold, OpenedSession, SessionState
-from .values import Classification, Prompt
+from .records import Act, Charge, Failure, Hold, OpenedSession, SessionState
+from .tasks import TaskKey, TaskLimits
+from .values import AUTO, UNKNOWN, Classification, Mode, Prompt
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -65,6 +67,14 @@ class Retry:
     give_up: Refusal | None = None
 
 
+@frozen
+class Errand:
+    """A call beside the conversation, such as the classifier's: no turn, and never retried."""
+
+    usage_kind: str
+    parent_request_id: str | None = None
+
+
 @frozen(weakref_slot=False)
 class Grant:
     """The stored outcome of an `Admit`: an attempt with its hold, or a refusal."""
@@ -89,9 +99,19 @@ class Admit(Question[Grant]):
     model: str | None
     max_output_tokens: int | None
     providers: frozenset[str] | None
+    errand: Errand | None
+    complete: Complete | None
+    began: int  # when the request was accepted
     retry: Retry | None
     classification: Classification | None = None  # from an earlier pass or attempt
     waiting_since: float | None = None  # set once it has queued for quota
+    finalize: bool = False
+
+    def mode(self, policy: Policy) -> Mode:
+        if (self.model or self.session.selection_mode) != AUTO:
+            return "manual"
+        default = policy.rules.routing.default
+        return "auto" if default == "manual" else default
 
     def refuse(self, refusal: Refusal) -> None:
         self.reply.fail(refusal.error(self.request_id))
@@ -107,10 +127,19 @@ class Stage(Message):
         self.admit.refuse(refusal)
 
 
+@frozen
+class Advice:
+    """What the extensions said for one attempt."""
+
+    scores: tuple[tuple[str, float], ...] = ()
+    order: tuple[str, ...] | None = None
+
+
 @frozen(weakref_slot=False)
 class Classified(Stage):
     classification: Classification
     refusal: Refusal | None = None  # already refused: the router only writes the record
+    advice: Advice | None = None
 
 
 @frozen(weakref_slot=False)
@@ -122,7 +151,8 @@ class Proposal(Stage):
     last_resort: bool  # only open routes were left
 
     def again(self, **changes: Any) -> Admit:
-        return evolve(self.admit, classification=self.decision.classification, **changes)
+        kind = self.decision.classification  # unknown if it was refused before it was classified
+        return evolve(self.admit, classification=None if kind == UNKNOWN else kind, **changes)
 
 
 @frozen(weakref_slot=False)
@@ -137,6 +167,13 @@ class Deferred(Stage):
 
     reservation: Reservation
     balance: Balance
+
+
+@frozen
+class Overdue(Stage):
+    """The ledger found this step's task exhausted."""
+
+    proposal: Proposal
 
 
 @frozen
@@ -166,21 +203,66 @@ class OpenSession(Question[OpenedSession]):
     user: str | None
     headers: Mapping[str, str] | None = field(repr=False)
     peer: str | None
+    parent: str | None
+    fork: bool
 
 
 @frozen
 class Bind(Question[OpenedSession]):
-    """Store a new session, or resume one. With no `user_id`, it can only be resumed."""
+    """Store a new session, or resume one. With no `identity`, a stored binding stands."""
 
     session_id: str
-    user_id: str | None
+    identity: Identity | None
+    default_user: str | None = None
+    parent: str | None = None
+    fork: bool = False
+    act: Act | None = None  # set when an administrator binds
+
+
+@frozen
+class Revoke(Question[int]):
+    """End the binding of the act's target: a session and its descendants, or a user's sessions."""
+
+    act: Act
+    of_user: bool
 
 
 @frozen
 class Select(Question[SessionState]):
     session_id: str
-    route: str | None  # None is Auto
+    resolve: Callable[[Policy], str | Refusal | None]  # to a route, or None for Auto
     expected_revision: int | None
+
+
+@frozen
+class SetTask(Question[SessionState]):
+    session_id: str
+    limits: TaskLimits
+
+
+@frozen
+class ResetTask(Question[None]):
+    key: TaskKey
+    generation: str
+
+
+@frozen(weakref_slot=False)
+class Confirm(Question[None]):
+    """The conversation's log has this pending decision."""
+
+    decision: Decision
+
+
+@frozen
+class Remember(Question[None]):
+    key: str
+    classification: Classification
+    expires_at: int
+
+
+@frozen
+class RotateKey(Question[Policy]):
+    act: Act
 
 
 @frozen
@@ -194,8 +276,8 @@ class ChangePolicy(Question[Policy]):
 
     edit: Callable[[Policy], Policy]
     expected_revision: int | None
-    action: str
-    target: str
+    act: Act
+    imported: str | None = None  # the fingerprint of the config that this imports
 
 
 @frozen
@@ -211,7 +293,18 @@ class Wake(Message):
 ToIdentity = Admit | OpenSession
 ToClassifier = Admit | Classify
 ToRouter = Classified
-ToQuota = Proposal | Deferred | Balances
+ToQuota = Proposal | Deferred | Overdue | Balances
 ToBreaker = Reservation | Outcome
-Command = Bind | Select | ChangePolicy | Flush
+Command = (
+    Bind
+    | Revoke
+    | Select
+    | SetTask
+    | ResetTask
+    | Confirm
+    | Remember
+    | RotateKey
+    | ChangePolicy
+    | Flush
+)
 ToWriter = Reservation | Proposal | Settle | Wake | Command  # a bare proposal is a refusal

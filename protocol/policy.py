@@ -20,6 +20,8 @@ _score = number(0, 100)
 _token_count = whole(1, 10**12)
 _DAY = 86_400
 
+DEFAULT_CAPABILITIES = ("text", "tool_use")
+
 
 def _timezone(value: object, place: Place) -> str:
     name = text(value, place)
@@ -98,6 +100,10 @@ class LlmClassifier:
     model: str = setting(text, "")
     timeout_ms: int = setting(whole(1, 600_000), 10_000)
 
+    @property
+    def route(self) -> str:
+        return f"{self.provider}:{self.model}"
+
 
 @frozen
 class Auto:
@@ -144,6 +150,8 @@ class Rules:
             place.at("auto.quality_threshold").note("must not fall from low to medium to high")
         if llm.enabled and not (llm.provider and llm.model):
             place.at("auto.llm_classifier").note("needs a provider and a model when it is enabled")
+        elif llm.enabled:
+            place.at("auto.llm_classifier").read(route_name, llm.route)
 
 
 @frozen
@@ -177,6 +185,7 @@ class Policy:
     rules: Rules = field(factory=Rules)
     models: Mapping[str, ModelPolicy] = field(factory=dict)
     users: Mapping[str, UserPolicy] = field(factory=dict, repr=False)
+    hmac_key: bytes = field(default=b"", repr=False)  # of the classifier's cache
 
     def user(self, user_id: str) -> UserPolicy:
         return self.users.get(user_id, _ANY_USER)

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from attrs import frozen
+from attrs import astuple, evolve, frozen
 
 from .credits import Account
 from .decision import Decision
+from .errors import Code, Refusal
+from .tasks import TaskKey, TaskLimits
 from .values import Usage
 
 AttemptState = Literal[
@@ -15,7 +17,7 @@ AttemptState = Literal[
 
 @frozen
 class SessionState:
-    """A session's stored binding and selection. `revision` counts every change to either."""
+    """A session's stored binding, selection and task. `revision` counts every change."""
 
     id: str
     user_id: str
@@ -23,6 +25,43 @@ class SessionState:
     selection_mode: Literal["auto", "manual"]
     manual_route: str | None
     selection_revision: int
+    family: str  # the session that heads this one and its other children
+    expires_at: int | None = None
+    revoked: int = 0
+    task_scope: str | None = None
+    task_max_tokens: int = 0
+    task_max_ms: int = 0
+
+    def lapse(self, now: int) -> Refusal | None:
+        if self.revoked:
+            return Refusal(Code.IDENTITY_REQUIRED, "this session was revoked; open a new one")
+        if self.expires_at is not None and now >= self.expires_at:
+            why = "this session's identity has expired; open it again with fresh credentials"
+            return Refusal(Code.IDENTITY_REQUIRED, why)
+        return None
+
+    @property
+    def task_key(self) -> TaskKey | None:
+        return None if self.task_scope is None else (self.family, self.task_scope)
+
+    @property
+    def task(self) -> TaskLimits | None:
+        if self.task_scope is None:
+            return None
+        return TaskLimits(self.task_scope, self.task_max_tokens, self.task_max_ms)
+
+    def on_task(self, limits: TaskLimits | None) -> "SessionState":
+        scope, tokens, ms = astuple(limits) if limits else (None, 0, 0)
+        return evolve(self, task_scope=scope, task_max_tokens=tokens, task_max_ms=ms)
+
+
+@frozen
+class Act:
+    """What an audit entry says."""
+
+    actor: str
+    action: str
+    target: str
 
 
 @frozen
@@ -38,6 +77,7 @@ class Hold:
     account: Account
     nanos: int
     limit: int
+    task: tuple[str, str, str] | None = None  # its `TaskKey`, and the request that it counts under
 
 
 @frozen(weakref_slot=False)

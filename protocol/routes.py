@@ -14,7 +14,8 @@ def split_route(route: str) -> tuple[str, str]:
 class RouteNames:
     """Turns what a user typed, a route or a bare model id, into one route."""
 
-    def __init__(self, routes: Iterable[str]) -> None:
+    def __init__(self, routes: Iterable[str], active: Container[str] | None = None) -> None:
+        self._active = active
         self._readings: dict[str, list[str]] = {}
         for route in routes:
             for name in (route, split_route(route)[1]):
@@ -25,8 +26,9 @@ class RouteNames:
 
     def resolve(self, name: str, providers: Container[str] | None = None) -> str | Refusal:
         readings = self.readings(name)
-        if len(readings) > 1 and providers is not None:
-            readings = [r for r in readings if split_route(r)[0] in providers] or readings
+        for within in (self._active, providers):
+            if len(readings) > 1 and within is not None:
+                readings = [r for r in readings if split_route(r)[0] in within] or readings
         match readings:
             case [route]:
                 return route

@@ -16,6 +16,7 @@ TASK_TYPES: tuple[TaskType, ...] = get_args(TaskType)
 COMPLEXITIES: tuple[Complexity, ...] = get_args(Complexity)
 
 AUTO = "auto"
+CONVERSATION = "conversation"  # the usage kind of an ordinary request
 MAX_ID_BYTES = 256
 MAX_TOKENS = 2**53 - 1  # the largest integer that canonical JSON can hold
 ID_RULE = f"text of 1 to {MAX_ID_BYTES} bytes, with no control characters"
@@ -111,4 +112,19 @@ class Classification:
     complexity: Complexity
     difficulty: float
     confidence: float
-    source: str
+    source: str = "custom"
+    reason: str | None = None  # `cached`, or why the LLM stage gave no usable answer
+
+    def checked(self, source: str) -> "Classification":
+        """One that came from outside the governor, made fit for the record."""
+        numbers = self.difficulty, self.confidence
+        if self.task_type not in TASK_TYPES or self.complexity not in COMPLEXITIES:
+            raise ValueError("unknown task type or complexity")
+        if not all(type(number) is not bool and 0 <= number <= 1 for number in numbers):
+            raise ValueError("difficulty and confidence are from 0 to 1")
+        difficulty, confidence = map(plain_number, numbers)
+        return Classification(self.task_type, self.complexity, difficulty, confidence, source)
+
+
+UNKNOWN = Classification("general", "medium", 0.5, 0, "none")
+TYPICAL_DIFFICULTY: dict[Complexity, float] = {"low": 0.2, "medium": 0.5, "high": 0.8}

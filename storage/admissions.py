@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from ..protocol.credits import Balance, Standing, standing
-from ..protocol.decision import CORE_COLUMNS, hash_row
+from ..protocol.decision import CORE_COLUMNS, Decision, hash_row
 from ..protocol.messages import Proposal
 from ..protocol.policy import Policy
 from ..protocol.records import Hold, SessionState
-from . import sessions
+from ..protocol.tasks import TaskSpend
+from . import sessions, tasks
 from .accounts import Accounts
 from .sql import Bulk, Db
 
@@ -16,6 +17,7 @@ from .sql import Bulk, Db
 class Ruling(Enum):
     STORED = auto()
     STALE_POLICY = auto()
+    OVERDUE = auto()  # its task is exhausted, and the decision does not say so
     CONFLICT = auto()  # this id is stored with another hash
 
 
@@ -32,6 +34,13 @@ _KNOWN = Bulk(
 )
 _DECISIONS = Bulk(_COLUMNS, f"INSERT INTO routing_decisions ({_COLUMNS}) SELECT * FROM batch")
 _HOLDS = Bulk("request_id, fallback_index, owner, nanos", "INSERT INTO holds SELECT * FROM batch")
+_PENDING = Bulk(
+    "request_id, fallback_index, owner", "INSERT INTO pending_decisions SELECT * FROM batch"
+)
+_CONFIRM = Bulk(
+    "request, attempt",
+    "DELETE FROM pending_decisions WHERE (request_id, fallback_index) IN (SELECT * FROM batch)",
+)
 _CANDIDATE_SETS = Bulk(
     "digest, body",
     "INSERT INTO candidate_sets SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING",
@@ -43,13 +52,20 @@ _LAST_REQUESTS = Bulk(
 
 
 def admit(
-    db: Db, admissions: Sequence[Admission], policy: Policy, accounts: Accounts, owner: str
+    db: Db,
+    admissions: Sequence[Admission],
+    policy: Policy,
+    accounts: Accounts,
+    owner: str,
+    logged: bool,
 ) -> list[Verdict]:
+    """`logged`: there is a conversation log, so decisions are stored as pending."""
     keys = [(p.decision.request_id, p.decision.fallback_index) for p, _ in admissions]
     known = {(request, index): digest for request, index, digest in db.bulk(_KNOWN, keys)}
     changed = sessions.changed(db, [proposal.admit.session for proposal, _ in admissions])
+    spends = tasks.spends(db, [hold.task[:2] for _, hold in admissions if hold and hold.task])
     verdicts: list[Verdict] = []
-    decisions, holds, candidate_sets, last_requests = [], [], {}, {}
+    decisions, holds, pending, on_tasks, candidate_sets, last_requests = [], [], [], [], {}, {}
 
     for key, (proposal, hold) in zip(keys, admissions, strict=True):
         decision, session = proposal.decision, proposal.admit.session
@@ -64,20 +80,42 @@ def admit(
             verdicts.append(Ruling.STALE_POLICY)
             continue
         if hold is not None:
+            if hold.task and _is_overdue(proposal, spends[hold.task[:2]]):
+                verdicts.append(Ruling.OVERDUE)
+                continue
             balance = accounts.balances[hold.account]
             if standing(hold.limit, *balance) is not Standing.OPEN:
                 verdicts.append(balance)
                 continue
             accounts.add(hold.account, 0, hold.nanos)
             holds.append((*key, owner, hold.nanos))
+            if hold.task and spends[hold.task[:2]].started_at is None:
+                on_tasks.append(proposal)
         row = decision.row()
         decisions.append((*row, hash_row(row)))
         candidate_sets[decision.candidate_set.digest] = decision.candidate_set.body
-        last_requests[session.id] = decision.request_id
+        if proposal.admit.errand is None:
+            last_requests[session.id] = decision.request_id
+            if logged:
+                pending.append((*key, owner))
         verdicts.append(Ruling.STORED)
 
     db.bulk(_CANDIDATE_SETS, list(candidate_sets.items()))
     db.bulk(_DECISIONS, decisions)
     db.bulk(_HOLDS, holds)
     db.bulk(_LAST_REQUESTS, list(last_requests.items()))
+    db.bulk(_PENDING, pending)
+    tasks.start(db, on_tasks)
     return verdicts
+
+
+def _is_overdue(proposal: Proposal, spend: TaskSpend) -> bool:
+    """A turn's first request always goes out."""
+    request, limits = proposal.admit, proposal.admit.session.task
+    if limits is None or request.finalize or not request.prompt.tool_result:
+        return False
+    return limits.is_exhausted(spend, proposal.decision.created_at)
+
+
+def confirm(db: Db, decisions: Sequence[Decision]) -> None:
+    db.bulk(_CONFIRM, [(decision.request_id, decision.fallback_index) for decision in decisions])

@@ -6,10 +6,22 @@ from attrs import Factory, define, frozen
 
 from ..protocol.credits import Account, Balance
 from ..protocol.errors import GovernorError
-from ..protocol.messages import Bind, ChangePolicy, Command, Flush, Select
+from ..protocol.messages import (
+    Bind,
+    ChangePolicy,
+    Command,
+    Confirm,
+    Flush,
+    Remember,
+    ResetTask,
+    Revoke,
+    RotateKey,
+    Select,
+    SetTask,
+)
 from ..protocol.policy import Policy
 from ..protocol.records import Charge
-from . import admissions, charges, policies, sessions
+from . import admissions, charges, classifications, policies, sessions, tasks
 from .accounts import Accounts
 from .admissions import Admission, Verdict
 from .sql import Db
@@ -18,6 +30,7 @@ from .sql import Db
 @define
 class Batch:
     now: int
+    logged: bool = False  # whether there is a conversation log
     commands: list[Command] = Factory(list)
     charges: list[Charge] = Factory(list)
     admissions: list[Admission] = Factory(list)
@@ -44,6 +57,7 @@ def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Ch
         if isinstance(answer, Policy):
             policy = answer
         answers.append(answer)
+    admissions.confirm(db, [c.decision for c in batch.commands if isinstance(c, Confirm)])
 
     ended = [*orphans, *batch.charges]
     holds = [charge.hold for charge in ended] + [hold for _, hold in batch.admissions if hold]
@@ -52,20 +66,32 @@ def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Ch
     if ended:
         charges.settle(db, ended, accounts)
     if batch.admissions:
-        verdicts = admissions.admit(db, batch.admissions, policy, accounts, owner)
+        verdicts = admissions.admit(db, batch.admissions, policy, accounts, owner, batch.logged)
     accounts.save()
     return Receipt(policy, answers, verdicts, accounts.balances if ended else None)
 
 
 def _obey(db: Db, command: Command, policy: Policy, now: int) -> object:
     match command:
+        case Confirm():
+            pass  # these are applied together
         case Bind():
             return sessions.bind(db, policy, command, now)
         case Select():
-            return sessions.select(db, command)
+            return sessions.select(db, policy, command, now)
+        case Revoke():
+            return sessions.revoke(db, policy, command, now)
+        case SetTask():
+            return sessions.set_task(db, command)
+        case ResetTask():
+            tasks.reset(db, command)
+        case Remember():
+            classifications.remember(db, command, now)
+        case RotateKey():
+            return classifications.rotate_key(db, policy, command, now)
         case ChangePolicy():
             return policies.change(db, policy, command, now)
         case Flush():
             # A value that always differs, since SQLite skips a write that changes nothing.
             db.run("UPDATE ledger SET health_checks = health_checks + 1")
-            return None
+    return None

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 from ..protocol.records import Bill, Charge, Hold
 from ..protocol.values import Usage
+from . import tasks
 from .accounts import Accounts
 from .sql import Bulk, Db, Row
 
 _FROM_DECISION = (
     "request_id, fallback_index, user_id, session_id, turn, step, created_at, period, route_id,"
     " routing_mode, task_type, multiplier_ppm, tokens_per_credit, quality, baseline_ppm,"
-    " baseline_quality"
+    " baseline_quality, usage_kind, parent_request_id"
 )
 _FROM_BILL = (
     "state, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens,"
@@ -26,12 +27,13 @@ _FORGET = Bulk(_KEY, f"DELETE FROM usage_events WHERE {_IN_BATCH}")
 _RELEASE = Bulk(_KEY, f"DELETE FROM holds WHERE {_IN_BATCH}")
 _RECORD = Bulk(
     f"{_KEY}, {_FROM_BILL}",
-    f"INSERT INTO usage_events (usage_kind, {_FROM_DECISION}, {_FROM_BILL})"
-    f" SELECT 'conversation', {_FROM_DECISION}, {_FROM_BILL.replace('error_', 'batch.error_')}"
+    f"INSERT INTO usage_events ({_FROM_DECISION}, {_FROM_BILL})"
+    f" SELECT {_FROM_DECISION}, {_FROM_BILL.replace('error_', 'batch.error_')}"
     f" FROM batch CROSS JOIN routing_decisions WHERE {_MATCH}",
 )
 
 _UNKNOWN = Bill("indeterminate", Usage(), usage_missing=True)
+_NEVER_SENT = Bill("not_dispatched", Usage())  # its decision was still pending
 
 
 def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
@@ -49,6 +51,7 @@ def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
     db.bulk(_FORGET, list(presumed_dead))
     db.bulk(_RECORD, [_row(charge) for charge in by_key.values()])
     db.bulk(_RELEASE, list(by_key))
+    tasks.add(db, by_key.values())
 
 
 def _row(charge: Charge) -> Row:
@@ -77,12 +80,14 @@ def _row(charge: Charge) -> Row:
 def orphaned(db: Db, is_alive: Callable[[str], bool]) -> list[Charge]:
     """The attempts of governors that died. Nobody knows how they ended, so they cost nothing."""
     return [
-        Charge(request, index, Hold((user, period), nanos, 0), _UNKNOWN)
+        Charge(request, index, Hold((user, period), nanos, 0), _NEVER_SENT if pending else _UNKNOWN)
         for (owner,) in db.run("SELECT DISTINCT owner FROM holds")
         if not is_alive(owner)
-        for request, index, user, period, nanos in db.run(
-            "SELECT request_id, fallback_index, user_id, period, nanos FROM holds"
-            " CROSS JOIN routing_decisions USING (request_id, fallback_index) WHERE owner = ?",
+        for request, index, user, period, nanos, pending in db.run(
+            "SELECT request_id, fallback_index, user_id, period, nanos, pending.owner FROM holds"
+            " JOIN routing_decisions USING (request_id, fallback_index)"
+            " LEFT JOIN pending_decisions pending USING (request_id, fallback_index)"
+            " WHERE holds.owner = ?",
             owner,
         )
     ]

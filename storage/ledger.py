@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..protocol.config import Config
+from ..protocol.decision import Decision
 from ..protocol.messages import Flush
 from ..protocol.policy import Policy
-from . import charges, files, migrate, policies
+from . import charges, files, migrate, policies, queries
 from .batch import Batch, Receipt, apply
 from .owners import Owner
 from .sql import Db
@@ -26,8 +27,10 @@ class Ledger:
 
     policy: Policy
     """The snapshot that the last commit saw."""
-    config_changed: bool
-    """Whether the config's policy differs from the one last imported."""
+    last_imported: str
+    """The fingerprint of the config that the policy came from, as of start-up."""
+    unconfirmed: list[Decision]
+    """The pending decisions that dead governors had left by start-up."""
 
     _writer: Connection
     _reader: Connection
@@ -97,10 +100,10 @@ class Ledger:
         with db.transaction():
             migrate.migrate(db, self.path)
             self.policy = policies.seed(db, config, now)
-            imported = db.value("SELECT config_hash FROM ledger")
+            self.last_imported = policies.last_imported(db)
             self._owner = owner = Owner(self.path)
             self._resources.push_async_callback(self._writer.run, lambda _: owner.close())
-        self.config_changed = imported != policies.fingerprint(config.policy)
+            self.unconfirmed = queries.pending_of_the_dead(db, owner.is_alive)
         self._commit(db, Batch(now))
 
     def _commit(self, db: Db, batch: Batch) -> Receipt:

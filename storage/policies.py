@@ -1,38 +1,33 @@
 """Policy in the ledger: one row for the rules, for each model and for each user."""
 
-import getpass
-from collections.abc import Iterator, Mapping
+import secrets
 from functools import cache
-from typing import Any
 
 from attrs import evolve
 
-from ..protocol import codec
+from ..protocol import codec, edits
 from ..protocol.config import Config
 from ..protocol.errors import Code, GovernorError
 from ..protocol.messages import ChangePolicy
 from ..protocol.policy import ModelPolicy, Policy, Rules, UserPolicy
+from ..protocol.records import Act
+from . import audit
 from .sql import Bulk, Db
 
 _KINDS: dict[str, type] = {"rules": Rules, "models": ModelPolicy, "users": UserPolicy}
 _PUT = Bulk(
     "kind, name, revision, body",
     "INSERT INTO policy SELECT * FROM batch WHERE true"
-    " ON CONFLICT DO UPDATE SET revision = excluded.revision, body = excluded.body",
+    " ON CONFLICT (kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body",
 )
-
-
-def _entries(policy: Policy) -> dict[str, Mapping[str, Any]]:
-    rules = {"": policy.rules} if policy.revision else {}
-    return {"rules": rules, "models": policy.models, "users": policy.users}
 
 
 def refresh(db: Db, known: Policy) -> Policy:
     """The newest policy. Only the entries that changed since `known` are read."""
-    revision = db.value("SELECT config_revision FROM ledger")
+    ((revision, key),) = db.run("SELECT config_revision, hmac_key FROM ledger")
     if revision == known.revision:
         return known
-    entries = {kind: dict(table) for kind, table in _entries(known).items()}
+    entries = {kind: dict(table) for kind, table in edits.entries(known).items()}
     unpack = cache(codec.unpack)  # most users share a few bodies
     for kind, name, body in db.run(
         "SELECT kind, name, body FROM policy WHERE revision > ?", known.revision
@@ -41,52 +36,22 @@ def refresh(db: Db, known: Policy) -> Policy:
             entries[kind].pop(name, None)
         else:
             entries[kind][name] = unpack(body, _KINDS[kind])
-    return Policy(revision, entries["rules"][""], entries["models"], entries["users"])
+    return Policy(revision, entries["rules"][""], entries["models"], entries["users"], key)
 
 
-def _differences(old: Policy, new: Policy) -> Iterator[tuple[str, str, Any, Any]]:
-    olds = _entries(old)
-    for kind, after in _entries(new).items():
-        before = olds[kind]
-        if before is not after:
-            for name in {**before, **after}:
-                was, now = before.get(name), after.get(name)
-                if was is not now and was != now:
-                    yield kind, name, was, now
-
-
-def save(db: Db, old: Policy, new: Policy, action: str, target: str, now: int) -> Policy:
+def _save(db: Db, old: Policy, new: Policy, act: Act, now: int) -> Policy:
     """Store the difference with its audit entry. No difference keeps the revision."""
     new = evolve(new, revision=old.revision + 1)
-    changes = list(_differences(old, new))
+    changes = list(edits.differences(old, new))
     if not changes:
         return old
     db.bulk(
         _PUT,
-        [
-            (kind, name, new.revision, None if entry is None else codec.pack(entry))
-            for kind, name, _, entry in changes
-        ],
+        [(c.kind, c.name, new.revision, c.after and codec.pack(c.after)) for c in changes],
     )
     db.run("UPDATE ledger SET config_revision = ?", new.revision)
-    audit(db, action, target, new.revision, now, changes)
+    audit.record(db, act, new.revision, now, changes)
     return new
-
-
-def audit(db: Db, action: str, target: str, revision: int, now: int, changes: object = ()) -> None:
-    db.run(
-        "INSERT INTO audit_log (created_at, actor, action, target, config_revision, changes)"
-        " VALUES (?, ?, ?, ?, ?, ?)",
-        *(now, _process_owner(), action, target, revision, codec.pack(changes)),
-    )
-
-
-@cache
-def _process_owner() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "local"
 
 
 def change(db: Db, policy: Policy, message: ChangePolicy, now: int) -> Policy:
@@ -96,14 +61,17 @@ def change(db: Db, policy: Policy, message: ChangePolicy, now: int) -> Policy:
             f"the policy is at revision {policy.revision}, not {message.expected_revision}; "
             "read it again and repeat the change",
         )
-    return save(db, policy, message.edit(policy), message.action, message.target, now)
+    if message.imported is not None:
+        _note_source(db, message.act.target, message.imported)
+    return _save(db, policy, message.edit(policy), message.act, now)
 
 
-def fingerprint(policy: Policy) -> str:
-    """Over the meaning, so that a comment or an identity setting is not a change of policy."""
-    return codec.digest(
-        [codec.plain(policy.rules), codec.plain(policy.models), codec.plain(policy.users)]
-    )
+def _note_source(db: Db, source: str, fingerprint: str) -> None:
+    db.run("UPDATE ledger SET config_source = ?, config_hash = ?", source, fingerprint)
+
+
+def last_imported(db: Db) -> str:
+    return str(db.value("SELECT config_hash FROM ledger"))
 
 
 def seed(db: Db, config: Config, now: int) -> Policy:
@@ -111,8 +79,8 @@ def seed(db: Db, config: Config, now: int) -> Policy:
     policy = refresh(db, Policy())
     if policy.revision:
         return policy
-    db.run(
-        "UPDATE ledger SET config_source = ?, config_hash = ?",
-        *(config.source, fingerprint(config.policy)),
-    )
-    return save(db, policy, config.policy, "seed", config.source, now)
+    key = secrets.token_bytes(32)
+    db.run("UPDATE ledger SET hmac_key = ?", key)
+    _note_source(db, config.source, edits.fingerprint(config.policy))
+    act = Act(audit.process_owner(), "seed", config.source)
+    return _save(db, policy, evolve(config.policy, hmac_key=key), act, now)

@@ -1,21 +1,80 @@
 """Reads. Each runs on one snapshot, and none blocks a commit."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
+
+from attrs import frozen
 
 from ..protocol.decision import Decision
+from ..protocol.records import AttemptState
 from .sql import Db
 
 
-def decisions_of(db: Db, request_id: str) -> list[Decision]:
+def decisions(db: Db, condition: str, *parameters: object) -> list[Decision]:
     rows = db.records(
         "SELECT d.*, body FROM routing_decisions d JOIN candidate_sets ON digest = candidate_set"
-        " WHERE request_id = ? ORDER BY fallback_index",
-        request_id,
+        f" WHERE {condition}",
+        *parameters,
     )
     return [Decision.from_row(row, row["body"]) for row in rows]
 
 
-def usage_of(db: Db, request_id: str) -> list[dict[str, Any]]:
-    return db.records(
-        "SELECT * FROM usage_events WHERE request_id = ? ORDER BY fallback_index", request_id
+def last_decision(db: Db, session_id: str) -> Decision | None:
+    found = decisions(
+        db,
+        "request_id = (SELECT last_request_id FROM sessions WHERE sessions.id = ?)"
+        " ORDER BY fallback_index DESC LIMIT 1",
+        session_id,
     )
+    return found[0] if found else None
+
+
+def pending_of_the_dead(db: Db, is_alive: Callable[[str], bool]) -> list[Decision]:
+    return [
+        decision
+        for (owner,) in db.run("SELECT DISTINCT owner FROM pending_decisions")
+        if not is_alive(owner)
+        for decision in decisions(
+            db,
+            "(request_id, fallback_index) IN (SELECT request_id, fallback_index"
+            " FROM pending_decisions WHERE owner = ?) ORDER BY id",
+            owner,
+        )
+    ]
+
+
+def count_left_pending(db: Db) -> int:
+    """Those whose attempts are still in flight are on their way."""
+    return int(
+        db.value(
+            "SELECT count(*) FROM pending_decisions"
+            " LEFT JOIN holds USING (request_id, fallback_index) WHERE holds.owner IS NULL"
+        )
+    )
+
+
+@frozen
+class Step:
+    """One decision of a request. A refusal has no state, and an attempt in flight no usage."""
+
+    decision: Decision
+    audit_state: Literal["pending", "committed"]
+    state: AttemptState | None
+    usage: dict[str, Any] | None
+
+
+def explain(db: Db, request_id: str) -> list[Step]:
+    steps = []
+    condition = "request_id = ? OR parent_request_id = ? ORDER BY id"
+    for decision in decisions(db, condition, request_id, request_id):
+        key, this = (
+            (decision.request_id, decision.fallback_index),
+            "request_id = ? AND fallback_index = ?",
+        )
+        usage = next(iter(db.records(f"SELECT * FROM usage_events WHERE {this}", *key)), None)
+        pending = db.run(f"SELECT 1 FROM pending_decisions WHERE {this}", *key)
+        state: AttemptState | None = usage["state"] if usage else None
+        if state is None and decision.route_id:
+            state = "not_dispatched" if pending else "dispatch_started"
+        steps.append(Step(decision, "pending" if pending else "committed", state, usage))
+    return steps

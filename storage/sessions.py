@@ -1,14 +1,16 @@
-"""Sessions in the ledger: whose they are, and how they choose a model."""
+"""Sessions in the ledger: whose they are, how they choose a model, and which task they are on."""
 
 from collections.abc import Iterable
 
 from attrs import astuple, evolve, fields
 
-from ..protocol.errors import Code, GovernorError
-from ..protocol.messages import Bind, Select
+from ..protocol.errors import Code, GovernorError, Refusal
+from ..protocol.host import Identity
+from ..protocol.messages import Bind, Revoke, Select, SetTask
 from ..protocol.policy import Policy
 from ..protocol.records import OpenedSession, SessionState
-from . import queries
+from ..protocol.values import is_id
+from . import audit, queries
 from .sql import Bulk, Db
 
 _NAMES = [column.name for column in fields(SessionState)]
@@ -18,6 +20,13 @@ _CHANGED = Bulk(
     "known_id, known_revision",
     f"SELECT {_COLUMNS} FROM batch CROSS JOIN sessions"
     " WHERE id = known_id AND revision != known_revision",
+)
+_WITH_DESCENDANTS = (
+    "id IN (WITH RECURSIVE line(member) AS (SELECT CAST(? AS TEXT)"
+    " UNION SELECT id FROM line JOIN sessions ON parent_id = member) SELECT member FROM line)"
+)
+_UNBOUND = Refusal(
+    Code.IDENTITY_REQUIRED, "this session is bound to no user; open it with user= or with headers="
 )
 
 
@@ -32,54 +41,129 @@ def _load(db: Db, session_id: str) -> SessionState | None:
     return SessionState(*rows[0]) if rows else None
 
 
-def _update(db: Db, state: SessionState) -> SessionState:
-    state = evolve(state, revision=state.revision + 1)
-    db.run(f"UPDATE sessions SET ({_COLUMNS}) = ({_MARKS}) WHERE id = ?", *astuple(state), state.id)
-    return state
-
-
-def _required(state: SessionState | None) -> SessionState:
+def _valid(state: SessionState | None, now: int) -> SessionState:
     if state is None:
-        raise GovernorError(
-            Code.IDENTITY_REQUIRED,
-            "this session is bound to no user; open it with user= or with headers=",
-        )
+        raise _UNBOUND.error()
+    if lapse := state.lapse(now):
+        raise lapse.error()
     return state
+
+
+def _update(db: Db, old: SessionState, new: SessionState) -> SessionState:
+    if new == old:
+        return old
+    new = evolve(new, revision=old.revision + 1)
+    db.run(f"UPDATE sessions SET ({_COLUMNS}) = ({_MARKS}) WHERE id = ?", *astuple(new), new.id)
+    return new
 
 
 def bind(db: Db, policy: Policy, message: Bind, now: int) -> OpenedSession:
+    identity = message.identity
     state = _load(db, message.session_id)
-    if state is None and message.user_id is not None:
-        manual = policy.rules.routing.default == "manual"
-        state = SessionState(
-            message.session_id, message.user_id, 1, "manual" if manual else "auto", None, 1
-        )
-        db.run(
-            f"INSERT INTO sessions ({_COLUMNS}, created_at) VALUES ({_MARKS}, ?)",
-            *astuple(state),
-            now,
-        )
-        return OpenedSession(state, None)
-    state = _required(state)
-    if message.user_id not in (None, state.user_id):
+    parent = None if message.parent is None else _valid(_load(db, message.parent), now)
+    owners = {known.user_id for known in (identity, state, parent) if known is not None}
+    if len(owners) > 1:
         raise GovernorError(Code.IDENTITY_INVALID, "this session belongs to another user")
-    last = db.value("SELECT last_request_id FROM sessions WHERE id = ?", state.id)
-    decisions = queries.decisions_of(db, last) if last else []
-    return OpenedSession(state, decisions[-1] if decisions else None)
+
+    is_new = state is None
+    if state is None:
+        state = _valid(_new(policy, message, parent), now)
+        db.run(
+            f"INSERT INTO sessions ({_COLUMNS}, parent_id, created_at) VALUES ({_MARKS}, ?, ?)",
+            *(*astuple(state), message.parent, now),
+        )
+    else:
+        state = _resume(db, state, message, parent, now)
+    if identity is not None:
+        _describe(db, identity)
+    if message.act is not None:
+        audit.record(db, message.act, policy.revision, now, {"user_id": state.user_id})
+    return OpenedSession(state, None if is_new else queries.last_decision(db, state.id))
 
 
-def select(db: Db, message: Select) -> SessionState:
-    state = _required(_load(db, message.session_id))
+def _expiry(identity: Identity) -> int | None:
+    return None if identity.expires_at is None else int(identity.expires_at.timestamp() * 1000)
+
+
+def _new(policy: Policy, message: Bind, parent: SessionState | None) -> SessionState | None:
+    name, identity = message.session_id, message.identity
+    if parent is not None:
+        state = evolve(parent, id=name, revision=1, selection_revision=1)
+        if message.fork:
+            state = evolve(state, family=name).on_task(None)
+    elif user_id := identity.user_id if identity else message.default_user:
+        manual = policy.rules.routing.default == "manual"
+        state = SessionState(name, user_id, 1, "manual" if manual else "auto", None, 1, name)
+    else:
+        return None
+    return state if identity is None else evolve(state, expires_at=_expiry(identity))
+
+
+def _resume(
+    db: Db, stored: SessionState, message: Bind, parent: SessionState | None, now: int
+) -> SessionState:
+    state = stored
+    if message.identity is not None:
+        # Credentials renew a binding. Only an administrator takes back a revocation.
+        revoked = 0 if message.act else state.revoked
+        state = evolve(state, expires_at=_expiry(message.identity), revoked=revoked)
+    if parent is not None and not message.fork and parent.family == state.family:
+        state = state.on_task(parent.task or state.task)
+    state = _update(db, stored, _valid(state, now))
+    if state.expires_at != stored.expires_at:
+        db.run(
+            "UPDATE sessions SET expires_at = ?, revision = revision + 1"
+            f" WHERE id != ? AND {_WITH_DESCENDANTS}",
+            *(state.expires_at, state.id, state.id),
+        )
+    return state
+
+
+def _describe(db: Db, identity: Identity) -> None:
+    name, email = (
+        text if is_id(text) else None for text in (identity.display_name, identity.email)
+    )
+    if name or email:
+        db.run(
+            "INSERT INTO people VALUES (?, ?, ?) ON CONFLICT (user_id)"
+            " DO UPDATE SET display_name = excluded.display_name, email = excluded.email",
+            *(identity.user_id, name, email),
+        )
+
+
+def revoke(db: Db, policy: Policy, message: Revoke, now: int) -> int:
+    which = "user_id = ?" if message.of_user else _WITH_DESCENDANTS
+    rows = db.run(
+        "UPDATE sessions SET revoked = 1, revision = revision + 1"
+        f" WHERE revoked = 0 AND {which} RETURNING 1",
+        message.act.target,
+    )
+    audit.record(db, message.act, policy.revision, now, {"sessions": len(rows)})
+    return len(rows)
+
+
+def select(db: Db, policy: Policy, message: Select, now: int) -> SessionState:
+    state = _valid(_load(db, message.session_id), now)
     if message.expected_revision not in (None, state.selection_revision):
         raise GovernorError(
             Code.SELECTION_REVISION_CONFLICT,
             f"the selection is at revision {state.selection_revision}, "
             f"not {message.expected_revision}",
         )
-    if message.route is None:
+    route = message.resolve(policy)
+    if isinstance(route, Refusal):
+        raise route.error()
+    if route is None:
         chosen = evolve(state, selection_mode="auto")
     else:
-        chosen = evolve(state, selection_mode="manual", manual_route=message.route)
+        chosen = evolve(state, selection_mode="manual", manual_route=route)
     if chosen == state:
         return state
-    return _update(db, evolve(chosen, selection_revision=state.selection_revision + 1))
+    return _update(db, state, evolve(chosen, selection_revision=state.selection_revision + 1))
+
+
+def set_task(db: Db, message: SetTask) -> SessionState:
+    state = _load(db, message.session_id)
+    if state is None:
+        raise _UNBOUND.error()
+    return _update(db, state, state.on_task(message.limits))

@@ -43,9 +43,13 @@ class World:
         self.path = folder / "governor.db"
         self.clock = Clock()
 
-    def open(self, harness=None, **sections):
+    def open(self, harness=None, extensions=None, **sections):
         return open_governor(
-            config(**sections), database=self.path, clock=self.clock, harness=harness
+            config(**sections),
+            database=self.path,
+            clock=self.clock,
+            harness=harness,
+            extensions=extensions,
         )
 
     def sql(self, query, *parameters):

@@ -4,13 +4,17 @@ import re
 from functools import cache
 
 from ...protocol.decision import Decision
-from ...protocol.values import Classification, Complexity, Prompt, TaskType
+from ...protocol.values import (
+    TYPICAL_DIFFICULTY,
+    UNKNOWN,
+    Classification,
+    Complexity,
+    Prompt,
+    TaskType,
+)
 from . import rules
 
-UNKNOWN = Classification("general", "medium", 0.5, 0, "none")
-
 _HALF_WINDOW = 1024
-_DIFFICULTY: dict[Complexity, float] = {"low": 0.2, "medium": 0.5, "high": 0.8}
 _MAX_FOLLOW_UP = 48
 _FOLLOW_UP = re.compile(
     r"(?:(?:yes|yeah|yep|ok|okay|sure|please|right|good|great|fine|and|then|now|more|next|again"
@@ -20,15 +24,22 @@ _FOLLOW_UP = re.compile(
 )
 
 
-def classify(prompt: Prompt, previous: Decision | None) -> Classification:
-    text = prompt.text
+def excerpt(text: str, half: int = _HALF_WINDOW) -> str:
+    """The request stands before or after what was pasted, and the cost stays bounded."""
+    return text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}"
+
+
+def given(prompt: Prompt, previous: Decision | None) -> Classification | None:
+    """What the conversation or the caller has settled already."""
     if previous is not None and (prompt.tool_result or _is_follow_up(prompt)):
         return previous.classification
-    if len(text) > 2 * _HALF_WINDOW:
-        # The request stands before or after what was pasted, and the cost stays bounded.
-        text = f"{text[:_HALF_WINDOW]}\n{text[-_HALF_WINDOW:]}"
     if hint := prompt.hint or ("vision" if prompt.images else None):
-        return _sure(hint, rules.complexity(text), 1, "hint")
+        return _sure(hint, rules.complexity(excerpt(prompt.text)), 1, "hint")
+    return None
+
+
+def read(prompt: Prompt) -> Classification:
+    text = excerpt(prompt.text)
     if task_type := "tool_use" if prompt.tool_result else rules.task_type(text):
         return _sure(task_type, rules.complexity(text), 0.9, "rule")
     return UNKNOWN
@@ -43,4 +54,4 @@ def _is_follow_up(prompt: Prompt) -> bool:
 
 @cache
 def _sure(task: TaskType, complexity: Complexity, confidence: float, source: str) -> Classification:
-    return Classification(task, complexity, _DIFFICULTY[complexity], confidence, source)
+    return Classification(task, complexity, TYPICAL_DIFFICULTY[complexity], confidence, source)

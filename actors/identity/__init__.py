@@ -1,23 +1,44 @@
 """The identity actor: who a session belongs to."""
 
-from ...protocol.errors import Code, Refusal
+from functools import partial
+
+from ...protocol.errors import Code, GovernorError
+from ...protocol.host import Identity as Person
 from ...protocol.messages import Admit, Bind, OpenSession, ToIdentity
 from ..actor import Actor
+from .providers import lower_case
 
 
 class Identity(Actor[ToIdentity]):
     name = "identity"
 
     def handle(self, message: ToIdentity) -> None:
+        system = self.system
         if isinstance(message, Admit):
-            self.system.classifier.send(message)
-        else:
-            self._open(message)
+            session = message.session
+            can_lapse = session.expires_at is not None or session.revoked
+            # If the binding was renewed elsewhere, the commit finds that out and sends this back.
+            if can_lapse and (lapse := session.lapse(system.clock.now())):
+                return self.turn_down(message, lapse)
+            return system.classifier.send(message)
+        if system.identify is None or (message.headers is None and message.peer is None):
+            return self._bind(message, Person(message.user) if message.user else None)
+        return self.later(message, partial(self._check, message))
 
-    def _open(self, message: OpenSession) -> None:
-        settings, user = self.system.settings.identity, message.user
-        if user is None and settings.provider != "local":
-            advice = f"identity.provider {settings.provider} is not available; pass user="
-            return message.refuse(Refusal(Code.IDENTITY_REQUIRED, advice))
-        user = user or settings.local_user_id
-        return self.system.writer.send(Bind(message.reply, message.session_id, user))
+    async def _check(self, message: OpenSession) -> None:
+        assert self.system.identify is not None
+        person = await self.system.identify(lower_case(message.headers or {}), message.peer)
+        if person is None:
+            raise GovernorError(Code.IDENTITY_REQUIRED, "the request carries no credentials")
+        if message.user not in (None, person.user_id):
+            raise GovernorError(Code.IDENTITY_INVALID, "the credentials are another user's")
+        self._bind(message, person)
+
+    def _bind(self, message: OpenSession, person: Person | None) -> None:
+        settings = self.system.settings.identity
+        local = settings.local_user_id if settings.provider == "local" else None
+        if person is None and local and message.headers is not None:
+            person = Person(local)  # a caller from outside never takes over a stored binding
+        self.system.writer.send(
+            Bind(message.reply, message.session_id, person, local, message.parent, message.fork)
+        )

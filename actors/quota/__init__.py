@@ -1,4 +1,4 @@
-"""The quota actor: holds, and the queue for an account that is near its limit.
+"""The quota actor: holds, the queue for an account near its limit, and task budgets.
 
 It proposes and the ledger disposes. A hold goes straight on to the commit, which sends back the
 balance if it had no room. So nothing here can overspend, whatever other processes do.
@@ -8,7 +8,14 @@ import anyio
 
 from ...protocol.credits import Account, Balance, Standing, format_credits, standing
 from ...protocol.errors import Code, Refusal
-from ...protocol.messages import Balances, Classified, Deferred, Proposal, Reservation, ToQuota
+from ...protocol.messages import (
+    Balances,
+    Classified,
+    Deferred,
+    Proposal,
+    Reservation,
+    ToQuota,
+)
 from ...protocol.records import Hold
 from ..actor import CLOSING, Actor
 from ..system import System
@@ -20,6 +27,10 @@ _STILL_HELD = Refusal(
     Code.QUOTA_EXCEEDED,
     "the user's calls in flight may use up the rest of the quota; try again when they end",
     retry_after=1.0,
+)
+_TASK_EXHAUSTED = Refusal(
+    Code.TASK_BUDGET_EXHAUSTED,
+    "the task has used its budget and had its last answer; start a new scope, or reset() it",
 )
 
 
@@ -43,8 +54,20 @@ class Quota(Actor[ToQuota]):
         elif isinstance(message, Balances):
             for account in self._queues.keys() & message.balances.keys() if self._queues else ():
                 self._release(account, message.balances[account])
-        else:
+        elif isinstance(message, Deferred):
             self._defer(message)
+        else:
+            self._wind_up(message.proposal)
+
+    def _wind_up(self, proposal: Proposal) -> None:
+        """An exhausted task gets one last answer in each turn."""
+        admit, last = proposal.again(finalize=True), proposal.admit.previous
+        if admit.index == 0 and last is not None and last.finalize:
+            self.system.router.send(
+                Classified(admit, proposal.decision.classification, _TASK_EXHAUSTED)
+            )
+        else:
+            self.system.identity.send(admit)
 
     def _defer(self, message: Deferred) -> None:
         proposal, hold = message.reservation.proposal, message.reservation.hold

@@ -13,8 +13,12 @@ def hold_for(proposal: Proposal) -> Hold:
     if output is None or admit.prompt.context_tokens is None:
         tokens += proposal.policy.rules.credits.hold_tokens
     nanos = price(tokens, decision.multiplier_ppm, decision.tokens_per_credit)
+    scope = decision.task_scope
     return Hold(
         (decision.user_id, decision.period),
         min(nanos, MAX_HOLD_NANOS),
         proposal.policy.limit_nanos(decision.user_id),
+        None
+        if scope is None
+        else (admit.session.family, scope, decision.parent_request_id or decision.request_id),
     )

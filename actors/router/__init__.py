@@ -1,11 +1,14 @@
 """The router actor: filters, strategies and the decision record."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
+
+from attrs import evolve
 
 from ...protocol.credits import Period
 from ...protocol.messages import ToRouter
 from ..actor import Actor
 from ..system import System
+from .advice import advise, needs_advice
 from .decide import Moment, decide
 from .table import Table
 
@@ -22,6 +25,8 @@ class Router(Actor[ToRouter]):
         self._tables = lru_cache(8)(Table)
         self._period = Period("", 0, 0)
         self._timezone = ""
+        extensions = system.extensions
+        self._advised = extensions.strategy is not None or extensions.quality is not None
 
     async def process(self, *, suspect: bool) -> None:
         self._moment = None
@@ -31,18 +36,24 @@ class Router(Actor[ToRouter]):
         moment = self._moment or self._look()
         table, retry = self._table, message.admit.retry
         if retry is not None:
-            table = self._tables(table.policy, retry.policy)
+            table = self._tables(table.policy, retry.policy, self.system.catalogue)
+        if self._advised and needs_advice(message, table):
+            return self.later(message, partial(self._take_advice, message, table, moment))
         proposal = decide(message, table, moment)
         if proposal.refusal is None:
-            self.system.quota.send(proposal)
-        else:
-            self.system.writer.send(proposal)
+            return self.system.quota.send(proposal)
+        return self.system.writer.send(proposal)
+
+    async def _take_advice(self, message: ToRouter, table: Table, moment: Moment) -> None:
+        """The request is then filtered again, so that slow advice cannot revive a route."""
+        advice = await advise(self.system, message, table, moment)
+        self.mailbox.send(evolve(message, advice=advice))
 
     def _look(self) -> Moment:
         """Read the snapshots and the clock, once for the batch."""
         system = self.system
         policy, now = system.ledger.policy, system.clock.now()
-        self._table = self._tables(policy, policy)
+        self._table = self._tables(policy, policy, system.catalogue)
         timezone = policy.rules.credits.timezone
         if timezone != self._timezone or not self._period.start <= now < self._period.end:
             self._period, self._timezone = Period.around(now, timezone), timezone

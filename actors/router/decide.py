@@ -5,15 +5,16 @@ from attrs import frozen
 from ...protocol.circuits import Circuits, Passage
 from ...protocol.decision import Candidate, CandidateSet, Decision
 from ...protocol.errors import Code, Refusal
-from ...protocol.messages import Admit, Classified, Proposal
-from ...protocol.values import AUTO, Mode
+from ...protocol.messages import Admit, Advice, Classified, Proposal
+from ...protocol.values import CONVERSATION, Mode
 from . import history, refusals
 from .filters import Needs
 from .recovery import may_fall_back
-from .strategies import MANUAL, goal_of
+from .strategies import MANUAL, Goal, goal_of
 from .table import Plan, Table
 
 _NONE: frozenset[str] = frozenset()
+_NO_ADVICE = Advice()
 _NO_ROUTE = Candidate("", None, 0)
 _NO_PLAN = Plan(MANUAL, None, {}, (), None, CandidateSet.of((), ()))
 
@@ -44,12 +45,11 @@ class Moment:
 def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
     admit, kind, rules = request.admit, request.classification, table.pricing.rules
     session, retry = admit.session, admit.retry
-    manual = admit.model != AUTO if admit.model is not None else session.selection_mode != AUTO
-    default = rules.routing.default
-    mode: Mode = "manual" if manual else "auto" if default == "manual" else default
+    mode, errand = admit.mode(table.pricing), admit.errand
+    manual = mode == "manual"
 
     refusal = request.refusal or (retry.give_up if retry else None)
-    plan = _plan(request, mode, table, moment)
+    plan = plan_for(request, mode, table, moment)
     if isinstance(plan, Refusal):
         refusal, plan = refusal or plan, _NO_PLAN
     chosen = None if refusal else _choose(admit, mode, plan)
@@ -61,13 +61,15 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
     route, output_limit = None, admit.max_output_tokens
     if chosen is not None:
         route = chosen.route
-        if output_limit is not None:
+        if output_limit is not None and route in table.models:
             output_limit = min(output_limit, table.models[route].max_output_tokens or output_limit)
     chosen, baseline = chosen or _NO_ROUTE, plan.baseline or _NO_ROUTE
     selection, revision = "manual" if manual else "auto", table.pricing.revision
     decision = Decision(
         admit.request_id,
         admit.index,
+        errand.usage_kind if errand else CONVERSATION,
+        errand.parent_request_id if errand else None,
         session.id,
         session.user_id,
         admit.turn,
@@ -83,6 +85,7 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
         kind.difficulty,
         kind.confidence,
         kind.source,
+        kind.reason,
         plan.goal.minimum_quality,
         route,
         refusal.code.value if refusal else None,
@@ -92,13 +95,15 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
         baseline.multiplier_ppm,
         baseline.quality,
         output_limit,
+        session.task_scope,
+        1 if admit.finalize else 0,
         *history.compare(admit, selection, kind, plan, route, revision),
         plan.candidate_set,
     )
     return Proposal(admit, decision, table.policy, table.pricing, refusal, plan.last_resort)
 
 
-def _plan(request: Classified, mode: Mode, table: Table, moment: Moment) -> Plan | Refusal:
+def plan_for(request: Classified, mode: Mode, table: Table, moment: Moment) -> Plan | Refusal:
     admit, kind, rules = request.admit, request.classification, table.pricing.rules
     retry, prompt = admit.retry, admit.prompt
     excluded = retry.excluded if retry else _NONE
@@ -110,6 +115,8 @@ def _plan(request: Classified, mode: Mode, table: Table, moment: Moment) -> Plan
             return refusals.NO_MODEL_NAMED
         # A selection was resolved when it was made, so a later model cannot make it ambiguous.
         selected = admit.model is None and name in table.models
+        # The classifier's route is given in full, and need not be under `models`.
+        selected |= admit.errand is not None and name == rules.auto.llm_classifier.route
         route = name if selected else table.names.resolve(name, admit.providers)
         if isinstance(route, Refusal):
             return route
@@ -121,6 +128,9 @@ def _plan(request: Classified, mode: Mode, table: Table, moment: Moment) -> Plan
         goal = goal_of(mode, kind, rules)
         if retry is not None and not falling_back:
             only = retry.same_route
+    advice = request.advice or _NO_ADVICE
+    if advice.order is not None and goal is not MANUAL:
+        goal = Goal("custom", None, advice.order)
     needs = Needs(
         table.policy.user(admit.session.user_id).allow,
         admit.providers,
@@ -131,7 +141,7 @@ def _plan(request: Classified, mode: Mode, table: Table, moment: Moment) -> Plan
         moment.open_routes,
         request.refusal is not None and request.refusal.code is Code.QUOTA_EXCEEDED,
     )
-    return table.plan(goal, kind.task_type, only, needs, moment.barred)
+    return table.plan(goal, kind.task_type, only, needs, moment.barred, advice.scores)
 
 
 def _choose(admit: Admit, mode: Mode, plan: Plan) -> Candidate | None:

@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 from ...protocol.decision import Reason
-from ...protocol.policy import ModelPolicy
+from ...protocol.policy import DEFAULT_CAPABILITIES, ModelPolicy
 from ...protocol.routes import RouteNames, split_route
-
-_DEFAULT_CAPABILITIES = ("text", "tool_use")
 
 
 class Needs(NamedTuple):
@@ -36,7 +34,7 @@ def allowed_routes(allow: tuple[str, ...] | None, names: RouteNames) -> set[str]
 def exclusion(
     route: str, model: ModelPolicy | None, needs: Needs, allowed: set[str] | None
 ) -> Reason | None:
-    """The first reason why the route cannot serve. No `model`: it has left the policy."""
+    """The first reason why the route cannot serve. No `model`: it is gone or inactive."""
     reachable = needs.providers is None or split_route(route)[0] in needs.providers
     if model is None or not reachable:
         return "not_active_provider"
@@ -44,7 +42,7 @@ def exclusion(
         return "disabled"
     if allowed is not None and route not in allowed:
         return "access_denied"
-    able = _DEFAULT_CAPABILITIES if model.capabilities is None else model.capabilities
+    able = DEFAULT_CAPABILITIES if model.capabilities is None else model.capabilities
     if (needs.images and "vision" not in able) or (needs.tools and "tool_use" not in able):
         return "capability_not_supported"
     if model.context_window is not None and needs.context_tokens > model.context_window:

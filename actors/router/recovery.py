@@ -9,6 +9,7 @@ from ...protocol.errors import Code, Refusal
 from ...protocol.messages import Grant, Retry
 from ...protocol.policy import Fallback
 from ...protocol.records import Failure
+from ...protocol.values import CONVERSATION
 
 
 def may_fall_back(rules: Fallback, manual: bool) -> bool:
@@ -19,7 +20,7 @@ def recover(
     grant: Grant, earlier: Retry | None, failure: Failure, had_output: bool
 ) -> Retry | None:
     """The next step of the request, or None if the failure is the caller's to handle."""
-    if not failure.retryable:
+    if not failure.retryable or grant.decision.usage_kind != CONVERSATION:
         return None
     decision, rules = grant.decision, grant.policy.rules.fallback
     route = decision.route_id or ""

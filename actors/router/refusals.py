@@ -30,6 +30,7 @@ _REASONS: dict[Reason, tuple[Code, str]] = {
     "circuit_open": (Code.PROVIDER_UNAVAILABLE, "resting after failures"),
     "quota_exceeded": (Code.QUOTA_EXCEEDED, "past the user's quota"),
     "quality_missing": (Code.NO_MODEL_MATCHED, "without a score for {task} (add `quality`)"),
+    "declined_by_strategy": (Code.NO_MODEL_MATCHED, "left out by the custom strategy"),
     "below_minimum_quality": (
         Code.NO_MODEL_MATCHED,
         "below the minimum quality of {minimum} "

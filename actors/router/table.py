@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from attrs import evolve, frozen
 
+from ...protocol.catalogue import Catalogue
 from ...protocol.decision import Candidate, CandidateSet, Exclusion
-from ...protocol.policy import Policy
+from ...protocol.policy import ModelPolicy, Policy
 from ...protocol.routes import RouteNames
 from ...protocol.values import TaskType
 from .filters import Needs, allowed_routes, exclusion
@@ -15,6 +16,8 @@ from .strategies import MANUAL, QUALITY_FIRST, Goal, rank
 
 # Plans times routes: the cache's memory does not grow with the number of models.
 _CACHED_ENTRIES = 100_000
+
+Scores = tuple[tuple[str, float], ...]
 
 
 @frozen
@@ -33,11 +36,11 @@ class Table:
     """`policy` says who may use what now. `pricing` ranks and prices: a request that falls back
     keeps the revision that it began with."""
 
-    def __init__(self, policy: Policy, pricing: Policy) -> None:
-        self.policy, self.pricing = policy, pricing
-        self.models = policy.models
-        self.names = RouteNames(self.models)
-        self._routes = sorted(pricing.models)
+    def __init__(self, policy: Policy, pricing: Policy, catalogue: Catalogue) -> None:
+        self.policy, self.pricing, self._catalogue = policy, pricing, catalogue
+        self.models = catalogue.merge(policy.models)
+        self.names = RouteNames(self.models, catalogue.providers)
+        self._routes = sorted({*pricing.models, *catalogue.models})
         self._windows = sorted({m.context_window for m in self.models.values() if m.context_window})
         self.plan = lru_cache(_CACHED_ENTRIES // (len(self._routes) + 24))(self._plan)
 
@@ -47,27 +50,40 @@ class Table:
         return self._windows[too_small - 1] + 1 if too_small else 0
 
     def _plan(
-        self, goal: Goal, task: TaskType, only: str | None, needs: Needs, barred: frozenset[str]
+        self,
+        goal: Goal,
+        task: TaskType,
+        only: str | None,
+        needs: Needs,
+        barred: frozenset[str],
+        scores: Scores,
     ) -> Plan:
-        plan = self._rank(goal, task, only, needs)
+        rank_for = partial(self._rank, goal, task, only, dict(scores))
+        plan = rank_for(needs)
         if plan.best is not None or not needs.open_routes:
             return plan
-        probe = self._rank(goal, task, only, needs._replace(open_routes=barred))
+        probe = rank_for(needs._replace(open_routes=barred))
         if probe.best is not None:
             return evolve(probe, last_resort=True)
-        rested = self._rank(goal, task, only, needs._replace(open_routes=frozenset()))
+        rested = rank_for(needs._replace(open_routes=frozenset()))
         return evolve(plan, resting=tuple(rested.candidates))
 
-    def _rank(self, goal: Goal, task: TaskType, only: str | None, needs: Needs) -> Plan:
+    def _rank(
+        self, goal: Goal, task: TaskType, only: str | None, scores: dict[str, float], needs: Needs
+    ) -> Plan:
         allowed = allowed_routes(needs.allow, self.names)
+        classifier = self.policy.rules.auto.llm_classifier.route
         eligible, exclusions = [], []
         for route in self._routes if only is None else [only]:
-            model = self.models.get(route)
-            if reason := exclusion(route, model, needs, allowed):
+            # Only the classifier's route can be named without being listed.
+            model = self.models.get(route, ModelPolicy() if route == only == classifier else None)
+            active = model if self._catalogue.is_active(route) else None
+            if reason := exclusion(route, active, needs, allowed):
                 exclusions.append(Exclusion(route, reason))
             else:
-                priced = self.pricing.models.get(route) or self.models[route]
-                eligible.append(Candidate(route, priced.quality.get(task), priced.ppm))
+                priced = self.pricing.models.get(route) or model or ModelPolicy()
+                quality = scores.get(route, priced.quality.get(task))
+                eligible.append(Candidate(route, quality, priced.ppm))
         rules = self.pricing.rules
         ranked = rank(goal, eligible, rules)
         baseline = ranked if goal == MANUAL else rank(QUALITY_FIRST, eligible, rules)

@@ -12,6 +12,7 @@ from ...protocol.messages import (
     Deferred,
     Grant,
     Outcome,
+    Overdue,
     Proposal,
     Reservation,
     Settle,
@@ -56,7 +57,9 @@ class Writer(Actor[ToWriter]):
 
     def _gather(self, count: int) -> Batch:
         # Kept charges go in every batch, so nothing is admitted until they are stored.
-        batch = Batch(self.system.clock.now(), charges=list(self.system.desk.kept))
+        system = self.system
+        logged = system.harness.append_decision is not None
+        batch = Batch(system.clock.now(), logged, charges=list(system.desk.kept))
         for message in islice(self.mailbox.in_hand, count):
             if isinstance(message, Reservation):
                 batch.admissions.append((message.proposal, message.hold))
@@ -105,6 +108,8 @@ class Writer(Actor[ToWriter]):
             system.quota.send(Deferred(admit, message, verdict))
         elif verdict is Ruling.CONFLICT:
             admit.refuse(_CONFLICT)
+        elif verdict is Ruling.OVERDUE:
+            system.quota.send(Overdue(admit, proposal))
         elif verdict is Ruling.STALE_POLICY:
             system.identity.send(proposal.again())
         else:

@@ -1,18 +1,23 @@
 """The admin service."""
 
+import shlex
+from datetime import datetime
 from typing import Any
 
 from attrs import frozen
 
+from ..config_file import ConfigSource, load_config
 from ..protocol import edits
-from ..protocol.decision import Decision
+from ..protocol.config import Config
 from ..protocol.errors import GovernorError
-from ..protocol.messages import ChangePolicy, Flush
+from ..protocol.host import Identity
+from ..protocol.messages import Bind, ChangePolicy, Flush, Revoke, RotateKey
 from ..protocol.policy import Policy
-from ..protocol.records import AttemptState
+from ..protocol.records import Act, OpenedSession
 from ..runtime import Runtime
-from ..storage import queries
-from ..storage.sql import Db
+from ..session import check_id
+from ..storage import audit, policies, queries
+from ..storage.queries import Step
 
 
 @frozen
@@ -28,69 +33,116 @@ class Health:
     open_routes: tuple[str, ...]
 
 
-@frozen
-class Step:
-    """One decision of a request. A refusal has no state, and an attempt in flight no usage."""
-
-    decision: Decision
-    state: AttemptState | None
-    usage: dict[str, Any] | None
-
-
 class Admin:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, config: Config) -> None:
         self._runtime = runtime
         self._system = runtime.system
+        self.config_notice = None
+        if self._system.ledger.last_imported != edits.fingerprint(config.policy):
+            self.config_notice = (
+                f"{config.source} differs from the policy in the ledger, which stays in force; to "
+                f"apply it, call admin.import_policy() or run: governor import --config "
+                f"{shlex.quote(config.source)}"
+            )
+
+    def _act(self, action: str, target: object = "") -> Act:
+        return Act(audit.process_owner(), action, str(target))
 
     async def update_model(
         self, route: str, *, expected_revision: int | None = None, **patch: Any
     ) -> int:
         """Change or add a model. The keys are the config file's. Returns the policy's revision."""
-        return await self._change(
-            edits.model(route, patch), expected_revision, "update_model", route
-        )
+        act = self._act("update_model", route)
+        return await self._change(edits.model(route, patch), expected_revision, act)
 
     async def update_user(
         self, user_id: str, *, expected_revision: int | None = None, **patch: Any
     ) -> int:
-        """Change or create a user's policy. Returns the policy's revision."""
-        edit = edits.user(user_id, patch)
-        return await self._change(edit, expected_revision, "update_user", str(user_id))
+        """Change or create a user's policy."""
+        act = self._act("update_user", user_id)
+        return await self._change(edits.user(user_id, patch), expected_revision, act)
+
+    async def update_routing(self, *, expected_revision: int | None = None, **sections: Any) -> int:
+        """Change `routing`, `auto`, `fallback`, `breaker` or `credits`."""
+        act = self._act("update_routing")
+        return await self._change(edits.rules(sections), expected_revision, act)
+
+    async def import_policy(
+        self, config: ConfigSource, *, expected_revision: int | None = None
+    ) -> int:
+        """Replace the whole policy with a config's."""
+        loaded = load_config(config)
+        edit, act = edits.replace(loaded.policy), self._act("import", loaded.source)
+        return await self._change(edit, expected_revision, act, edits.fingerprint(loaded.policy))
+
+    async def export_policy(self) -> dict[str, Any]:
+        return edits.export(await self._policy())
+
+    async def revision(self) -> int:
+        return (await self._policy()).revision
+
+    async def _policy(self) -> Policy:
+        known = self._system.ledger.policy
+        return await self._runtime.read(lambda db: policies.refresh(db, known))
 
     async def _change(
-        self, edit: edits.Edit, expected: int | None, action: str, target: str
+        self, edit: edits.Edit, expected: int | None, act: Act, imported: str | None = None
     ) -> int:
         policy: Policy = await self._runtime.command(
-            lambda reply: ChangePolicy(reply, edit, expected, action, target)
+            lambda reply: ChangePolicy(reply, edit, expected, act, imported)
         )
         return policy.revision
 
+    async def rotate_classifier_key(self) -> int:
+        """Replace the HMAC key of the classifier's cache, which empties it."""
+        act = self._act("rotate_classifier_key")
+        policy: Policy = await self._runtime.command(lambda reply: RotateKey(reply, act))
+        return policy.revision
+
+    async def bind(
+        self, session_id: str, user_id: str, *, expires_at: datetime | None = None
+    ) -> None:
+        """Bind a session ahead of its use, renew its binding, or take back its revocation."""
+        check_id("session", session_id)
+        check_id("user", user_id)
+        identity, act = Identity(user_id, expires_at=expires_at), self._act("bind", session_id)
+        _: OpenedSession = await self._runtime.command(
+            lambda reply: Bind(reply, session_id, identity, act=act)
+        )
+
+    async def revoke_session(self, session_id: str) -> int:
+        """End the binding of a session and its descendants. Returns how many it ended."""
+        check_id("session", session_id)
+        act = self._act("revoke_session", session_id)
+        return await self._runtime.command(lambda reply: Revoke(reply, act, of_user=False))
+
+    async def revoke_user(self, user_id: str) -> int:
+        """End the bindings of all the sessions that a user has now."""
+        check_id("user", user_id)
+        act = self._act("revoke_user", user_id)
+        return await self._runtime.command(lambda reply: Revoke(reply, act, of_user=True))
+
     async def explain(self, request_id: str) -> list[Step]:
-        """A request's decisions in order, each with its usage row. Empty for an unknown id."""
-
-        def read(db: Db) -> list[Step]:
-            usage = {row["fallback_index"]: row for row in queries.usage_of(db, request_id)}
-            steps = []
-            for decision in queries.decisions_of(db, request_id):
-                row = usage.get(decision.fallback_index)
-                running: AttemptState | None = "dispatch_started" if decision.route_id else None
-                steps.append(Step(decision, row["state"] if row else running, row))
-            return steps
-
-        return await self._runtime.read(read)
+        """A request's decisions in order, its classifier's included. Empty for an unknown id."""
+        return await self._runtime.read(lambda db: queries.explain(db, request_id))
 
     async def health(self) -> Health:
         """Test that the ledger takes a write, and say what is wrong, if anything is."""
         runtime, system = self._runtime, self._system
-        problems = []
+        problems, warnings = [], []
         try:
             await runtime.command(Flush)
+            imported = await runtime.read(policies.last_imported)
+            if self.config_notice and imported == system.ledger.last_imported:
+                warnings.append(self.config_notice)
+            if pending := await runtime.read(queries.count_left_pending):
+                warnings.append(
+                    f"{pending} decisions are not in their conversation's log; "
+                    "the next start tries them again"
+                )
         except GovernorError as error:
             problems.append(error.message)
         problems += [refusal.message for refusal in runtime.supervisor.down.values()]
-        warnings = []
-        if system.ledger.config_changed:
-            warnings.append("the config differs from the stored policy, which stays in force")
         return Health(
             ok=not problems,
             problems=tuple(dict.fromkeys(problems)),

@@ -1,5 +1,7 @@
 """The `governor` command."""
 
+import sys
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +17,12 @@ app = typer.Typer(
 )
 
 
+@app.callback()
+def _start() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may not show every user's script
+
+
 @app.command()
 def check(
     config: Annotated[Path, typer.Option(help="The config file.")] = Path("governor.yml"),
@@ -25,6 +33,23 @@ def check(
     with reporting_errors():
         policy = load_config(config).policy
     say(f"{config} is valid: {len(policy.models)} models, {len(policy.users)} users.")
+
+
+@app.command("import")
+def import_policy(
+    config: Annotated[Path, typer.Option(help="The config file.")] = Path("governor.yml"),
+) -> None:
+    """Replace the ledger's policy with the config file's."""
+    import anyio
+
+    from ..governor import open_governor
+
+    async def apply() -> int:
+        async with open_governor(config) as governor:
+            return await governor.admin.import_policy(config)
+
+    with reporting_errors():
+        say(f"The policy is at revision {anyio.run(apply)}.")
 
 
 @app.command()

@@ -1,12 +1,14 @@
 """Govern the `openai` package, and any endpoint that speaks its protocol."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Literal, overload
 
 from openai import AsyncOpenAI, AsyncStream, NotGiven, Omit
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from ..attempt import Attempt
+from ..protocol.host import AuxiliaryCall, Complete
 from ..session import Session
 from . import chat
 from .streaming import Stream
@@ -14,11 +16,38 @@ from .streaming import Stream
 # `extra_body` overrides the arguments, so these would change the call after it was decided.
 _GOVERNED_KEYS = {"model", "models", "messages", "stream", "stream_options"}
 _LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
+_CHOICE_KEYS = {"tools": "tool_choice", "functions": "function_call"}
 
 
 def govern(session: Session, clients: "Mapping[str, AsyncOpenAI | Governed]") -> "Governed":
     """A stand-in for `AsyncOpenAI`. `clients` maps the policy's provider names to real clients."""
     return Governed(session, {name: _bare(name, client) for name, client in clients.items()})
+
+
+def completer(clients: "Mapping[str, AsyncOpenAI | Governed]") -> Complete:
+    """A `Harness.complete` on these clients. `govern` needs none: it uses its own."""
+    return partial(_complete, {name: _bare(name, client) for name, client in clients.items()})
+
+
+async def _complete(
+    clients: Mapping[str, AsyncOpenAI], attempt: Attempt, call: AuxiliaryCall
+) -> str:
+    client = clients[attempt.provider]
+    # OpenAI's newer models take only the newer name, and many compatible servers only the older.
+    limit: dict[str, Any] = {
+        _LIMIT_KEYS[client.base_url.host != "api.openai.com"]: attempt.max_output_tokens
+    }
+    completion = await client.chat.completions.create(
+        model=attempt.model,
+        messages=[
+            {"role": "system", "content": call.system},
+            {"role": "user", "content": call.text},
+        ],
+        temperature=call.temperature,
+        **limit,
+    )
+    chat.read_completion(attempt, completion)
+    return str(completion.choices[0].message.content or "")
 
 
 def _bare(provider: str, client: object) -> AsyncOpenAI:
@@ -66,6 +95,7 @@ class Completions:
         self._session = session
         self._clients = clients
         self._providers = frozenset(clients)
+        self._complete = partial(_complete, clients)
 
     @overload
     async def create(
@@ -97,13 +127,20 @@ class Completions:
             given["messages"], given.get("tools") or given.get("functions") or ()
         )
         request = self._session.request(
-            prompt, model=model, max_output_tokens=limit, providers=self._providers
+            prompt,
+            model=model,
+            max_output_tokens=limit,
+            providers=self._providers,
+            complete=self._complete,
         )
 
         async def call(attempt: Attempt, **extra: Any) -> Any:
             attempt.own_timeout = given.get("timeout") is not None
             if attempt.max_output_tokens is not None:
                 extra |= dict.fromkeys(limits, attempt.max_output_tokens)
+            if attempt.finalize:
+                # The tools stay declared, since the history refers to them.
+                extra |= {key: "none" for name, key in _CHOICE_KEYS.items() if given.get(name)}
             completions = self._clients[attempt.provider].chat.completions
             return await completions.create(**{**given, **extra, "model": attempt.model})
 

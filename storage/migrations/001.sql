@@ -4,6 +4,7 @@ CREATE TABLE ledger (
     config_revision INTEGER NOT NULL,
     config_source TEXT,
     config_hash TEXT,
+    hmac_key BLOB,
     health_checks INTEGER NOT NULL DEFAULT 0
 );
 INSERT INTO ledger (config_revision) VALUES (0);
@@ -35,9 +36,39 @@ CREATE TABLE sessions (
     selection_mode TEXT NOT NULL,
     manual_route TEXT,
     selection_revision INTEGER NOT NULL,
+    family TEXT NOT NULL,
+    expires_at INTEGER,
+    revoked INTEGER NOT NULL,
+    task_scope TEXT,
+    task_max_tokens INTEGER NOT NULL,
+    task_max_ms INTEGER NOT NULL,
+    parent_id TEXT,
     created_at INTEGER NOT NULL,
     last_request_id TEXT
 );
+CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
+
+CREATE TABLE people (
+    user_id TEXT NOT NULL PRIMARY KEY,
+    display_name TEXT,
+    email TEXT
+) WITHOUT ROWID;
+
+CREATE TABLE tasks (
+    family TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    generation TEXT NOT NULL,
+    started_at INTEGER,
+    tokens INTEGER NOT NULL,
+    PRIMARY KEY (family, scope)
+) WITHOUT ROWID;
+
+CREATE TABLE classifier_cache (
+    key TEXT NOT NULL PRIMARY KEY,
+    body BLOB NOT NULL,
+    expires_at INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX classifier_cache_by_expiry ON classifier_cache (expires_at);
 
 CREATE TABLE candidate_sets (
     digest TEXT NOT NULL PRIMARY KEY,
@@ -48,6 +79,8 @@ CREATE TABLE routing_decisions (
     id INTEGER PRIMARY KEY,
     request_id TEXT NOT NULL,
     fallback_index INTEGER NOT NULL,
+    usage_kind TEXT NOT NULL,
+    parent_request_id TEXT,
     session_id TEXT NOT NULL,
     user_id TEXT NOT NULL,
     turn INTEGER NOT NULL,
@@ -63,6 +96,7 @@ CREATE TABLE routing_decisions (
     difficulty NUMERIC NOT NULL,
     confidence NUMERIC NOT NULL,
     classifier_source TEXT NOT NULL,
+    classifier_reason TEXT,
     minimum_quality NUMERIC,
     route_id TEXT,
     error_code TEXT,
@@ -72,12 +106,24 @@ CREATE TABLE routing_decisions (
     baseline_ppm INTEGER NOT NULL,
     baseline_quality NUMERIC,
     max_output_tokens INTEGER,
+    task_scope TEXT,
+    finalize INTEGER NOT NULL,
     causes TEXT NOT NULL,
     changed_fields TEXT NOT NULL,
     candidate_set TEXT NOT NULL,
     decision_hash TEXT NOT NULL,
     UNIQUE (request_id, fallback_index)
 );
+CREATE INDEX decisions_by_parent ON routing_decisions (parent_request_id)
+    WHERE parent_request_id IS NOT NULL;
+
+-- Decisions that the conversation's log has not acknowledged. All others are committed.
+CREATE TABLE pending_decisions (
+    request_id TEXT NOT NULL,
+    fallback_index INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    PRIMARY KEY (request_id, fallback_index)
+) WITHOUT ROWID;
 
 -- One row for each attempt in flight.
 CREATE TABLE holds (

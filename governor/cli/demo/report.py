@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...admin import Step
 from ...protocol.credits import NANOS, PPM
+from ...storage.queries import Step
 from ..output import printable
 
 _TOKENS = "input_tokens + output_tokens + cache_read_tokens + cache_write_tokens"

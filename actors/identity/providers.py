@@ -1,0 +1,83 @@
+"""From the config to the function that checks credentials."""
+
+import hmac
+from collections.abc import Mapping
+from functools import partial
+from ipaddress import ip_network
+
+from ...protocol.config import IdentitySettings, Settings, address_of
+from ...protocol.errors import Code, GovernorError
+from ...protocol.host import Identity, IdentityProvider
+from ...protocol.values import ID_RULE, is_id
+from ..callbacks import Callbacks
+from ..clock import Clock
+from ..system import Identify
+
+_REPEATED = "\n"  # which no valid header, and no id, can hold
+
+
+def identifier_for(
+    settings: Settings, custom: IdentityProvider | None, clock: Clock
+) -> Identify | None:
+    identity = settings.identity
+    if (identity.provider == "custom") != (custom is not None):
+        why = "`identity.provider: custom` and Extensions(identity=...) each need the other"
+        raise GovernorError(Code.CONFIG_INVALID, why)
+    callbacks = Callbacks(settings.runtime.callback_timeout_ms)
+    if custom is not None:
+        who = "the identity provider"
+        return partial(callbacks.ask, who, Code.IDENTITY_INVALID, _checked, custom.identify)
+    if identity.provider == "jwt":
+        from .tokens import Tokens  # PyJWT is slow to import
+
+        return Tokens(identity, clock, callbacks).identify
+    return partial(_from_proxy, identity) if identity.provider == "header" else None
+
+
+def lower_case(headers: Mapping[str, str]) -> dict[str, str]:
+    """A header that is given twice keeps both values, so neither can pass as the only one."""
+    found: dict[str, str] = {}
+    for name, value in headers.items():
+        if not (isinstance(name, str) and isinstance(value, str)):
+            raise GovernorError(Code.IDENTITY_INVALID, "headers must map text to text")
+        name, value = name.lower(), value.strip()
+        found[name] = found[name] + _REPEATED + value if name in found else value
+    return found
+
+
+def _checked(answer: object) -> Identity | None:
+    if answer is None or isinstance(answer, Identity):
+        return answer
+    raise TypeError("identify() returns an Identity or None")
+
+
+async def _from_proxy(
+    settings: IdentitySettings, headers: Mapping[str, str], peer: str | None
+) -> Identity | None:
+    def header(name: str | None) -> str:
+        return headers.get(name.lower(), "") if name else ""
+
+    user = header(settings.header_name)
+    if not user:
+        return None
+    if not _is_trusted(peer, settings.trusted_addresses):
+        why = "`peer` is not an address in identity.trusted_addresses"
+    elif settings.proxy_header_name and not hmac.compare_digest(
+        header(settings.proxy_header_name).encode(errors="replace"),
+        (settings.trusted_proxy or "").encode(),
+    ):
+        why = f"the {settings.proxy_header_name} header is not the trusted proxy's"
+    elif not is_id(user):
+        why = f"the {settings.header_name} header must be given once, as {ID_RULE}"
+    else:
+        name, email = header(settings.display_name_header), header(settings.email_header)
+        return Identity(user, display_name=name, email=email)
+    raise GovernorError(Code.IDENTITY_INVALID, why)
+
+
+def _is_trusted(peer: str | None, networks: tuple[str, ...]) -> bool:
+    try:
+        address = address_of(peer)
+    except ValueError:
+        return False
+    return any(address in ip_network(network) for network in networks)

@@ -1,0 +1,61 @@
+"""Where a session stands. A cursor lives only as long as the host keeps the session."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .actors.replies import Future
+from .protocol.decision import Decision
+from .protocol.messages import Command, Reply
+from .protocol.records import OpenedSession, SessionState
+from .protocol.values import Prompt
+from .runtime import Runtime
+
+Make = Callable[[Reply[Any]], Command]
+
+
+class Cursor:
+    __slots__ = ("__weakref__", "last", "posted", "resumed", "runtime", "state", "step", "turn")
+
+    def __init__(self, runtime: Runtime, opened: OpenedSession) -> None:
+        self.runtime = runtime
+        self.state = opened.state
+        self.last: Decision | None = None
+        self.turn = self.step = 0
+        self.resumed = False
+        self.posted: tuple[tuple[Make, Future[Any]], ...] = ()
+        self.resume(opened)
+
+    def resume(self, opened: OpenedSession) -> None:
+        self.update(opened.state)
+        last = opened.last_decision
+        if last is not None and (last.turn, last.step) > (self.turn, self.step):
+            self.last, self.turn, self.step, self.resumed = last, last.turn, last.step, True
+
+    def update(self, state: SessionState) -> None:
+        if state.revision > self.state.revision:
+            self.state = state
+
+    def advance(self, prompt: Prompt) -> tuple[int, int]:
+        if prompt.tool_result and self.turn:
+            self.step += 1
+        else:
+            self.turn, self.step = self.turn + 1, 1
+        return self.turn, self.step
+
+    def post(self, make: Make) -> None:
+        """Start storing a change for a caller that does not wait. The next request does."""
+        self.posted += ((make, self.runtime.post(make)),)
+
+    async def catch_up(self) -> None:
+        while self.posted:
+            first = self.posted[0]
+            await first[1].wait()
+            if not self.posted or self.posted[0] is not first:
+                continue  # another request saw to it
+            if first[1].error is not None:
+                refusal = first[1].error
+                self.posted = tuple((make, self.runtime.post(make)) for make, _ in self.posted)
+                raise refusal
+            self.posted = self.posted[1:]
+            if isinstance(state := first[1].value, SessionState):
+                self.update(state)

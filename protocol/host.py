@@ -1,0 +1,96 @@
+"""What the host plugs in: the harness's callbacks, and the four extension points.
+
+Each may be `async`. One that is not runs in a worker thread.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from attrs import field, frozen
+
+from .catalogue import ModelInfo
+from .decision import Candidate, Decision
+from .values import ID_RULE, Classification, Prompt, TaskType, is_id
+
+T = TypeVar("T")
+Answer: TypeAlias = T | Awaitable[T]
+
+
+@frozen
+class Identity:
+    """Only `user_id` is a key. The display attributes never reach a usage row."""
+
+    user_id: str
+    display_name: str | None = field(default=None, kw_only=True, repr=False)
+    email: str | None = field(default=None, kw_only=True, repr=False)
+    expires_at: datetime | None = field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not is_id(self.user_id):
+            raise ValueError(f"a user id is {ID_RULE}")
+        if self.expires_at is not None and self.expires_at.utcoffset() is None:
+            raise ValueError("expires_at must be an aware datetime")
+
+
+class IdentityProvider(Protocol):
+    def identify(self, headers: Mapping[str, str], peer: str | None) -> Answer[Identity | None]:
+        """Who is calling, or None without credentials. Header names are in lower case."""
+
+
+class TaskClassifier(Protocol):
+    def classify(self, prompt: Prompt) -> Answer[Classification | None]:
+        """None, or a low confidence, leaves the prompt to the built-in stages."""
+
+
+@frozen
+class RoutingContext:
+    user_id: str
+    session_id: str
+    classification: Classification
+
+
+class RoutingStrategy(Protocol):
+    def rank(
+        self, candidates: Sequence[Candidate], context: RoutingContext
+    ) -> Answer[Sequence[Candidate]]:
+        """Some or all of the candidates, best first."""
+
+
+class ModelQualityProvider(Protocol):
+    def quality(self, task_type: TaskType) -> Answer[Mapping[str, float]]:
+        """Scores from 0 to 100 by route, in place of the configured ones."""
+
+
+@frozen(kw_only=True)
+class Extensions:
+    identity: IdentityProvider | None = None
+    classifier: TaskClassifier | None = None
+    strategy: RoutingStrategy | None = None
+    quality: ModelQualityProvider | None = None
+
+
+@frozen
+class AuxiliaryCall:
+    """A model call of the governor's own."""
+
+    system: str
+    text: str = field(repr=False)
+    temperature: float = 0
+
+
+Complete = Callable[[Any, AuxiliaryCall], Answer[str]]
+"""Makes the call on the given `Attempt`'s route, reports its usage, and returns the text."""
+
+
+@frozen(kw_only=True)
+class Harness:
+    catalogue: Callable[[], Answer[Mapping[str, Iterable[str | ModelInfo]]]] | None = None
+    """The live providers, each with its models."""
+    complete: Complete | None = None
+    append_decision: Callable[[Decision], Answer[bool]] | None = None
+    """Adds the decision to the conversation's log, and returns True once that is durable."""
+    has_decision: Callable[[Decision], Answer[bool]] | None = None
+    """Without this, a decision that a crash left pending may be appended a second time."""
+    recovery_owners: Sequence[str] = ()
+    """The parts of the harness that retry calls themselves. There must be none."""

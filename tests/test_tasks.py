@@ -1,0 +1,143 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import anyio
+import pytest
+from support import Flight, call, outcome, refused, sdk_warnings
+
+from llm_governor import Prompt, ProviderError, Usage
+from llm_governor.harness.openai import govern
+from llm_governor.simulator import Reply
+
+pytestmark = pytest.mark.anyio
+RESULT = Prompt("42", tools=True, tool_result=True)
+
+
+async def finalizes(session, prompt=RESULT, **options):
+    return (await call(session, prompt, **options)).finalize
+
+
+async def test_an_exhausted_task_gets_one_last_answer_in_each_turn(world):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        task = session.task("job", max_tokens=2000)
+        assert [await finalizes(session, "hi"), await finalizes(session)] == [False, False]
+        for _ in range(2):
+            assert await finalizes(session, fail={"p:a": ProviderError(503)})
+            assert [await outcome(session, RESULT) for _ in range(2)] == [
+                "TASK_BUDGET_EXHAUSTED"
+            ] * 2
+            assert not await finalizes(session, "a new turn")
+        status = await task.status()
+    assert (status.tokens, status.exhausted, world.spent()) == (6000, True, 6)
+
+
+async def test_the_clock_starts_with_the_first_turn(world):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        task = session.task("job", max_seconds=60)
+        world.clock.advance(3600)
+        await call(session)
+        world.clock.advance(59)
+        assert not await finalizes(session)
+        world.clock.advance(1)
+        assert await finalizes(session)
+        assert (await task.status()).seconds == 60
+
+
+async def test_estimated_counts_count_and_missing_ones_do_not(world):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        session.task("job", max_tokens=1)
+        assert not any([await finalizes(session, usage=None) for _ in range(5)])
+        await call(session, RESULT, usage=Usage(1, estimated=True))
+        assert await finalizes(session)
+
+
+async def test_a_scope_continues_across_restarts_and_children_share_it(world):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        session.task("job", max_tokens=2000)
+        await call(await session.child("helper"))
+        await call(await session.fork("fork"))
+        stranger = await governor.session("stranger")
+        stranger.task("job")
+        await call(stranger)
+    async with world.open() as governor:
+        session = await governor.session("s")
+        assert [await finalizes(session), await finalizes(session)] == [False, True]
+        assert await finalizes(await governor.session("helper"))
+        session.task("next job", max_tokens=2000)
+        assert not await finalizes(session)
+        assert (await session.task("job").status()).tokens == 4000
+
+
+async def test_late_usage_does_not_touch_a_new_generation(world):
+    async with world.open() as governor, anyio.create_task_group() as tasks:
+        session = await governor.session("s")
+        task = session.task("job", max_tokens=1500)
+        await call(session)
+        flight = await tasks.start(Flight(session).run)
+        task.reset()
+        await call(session)
+        await flight.end()
+        assert (await task.status()).tokens == 1000
+        assert not await finalizes(session)
+
+
+async def test_a_budget_that_could_not_be_stored_is_not_forgotten(world):
+    async with world.open(storage={"lock_timeout_ms": 0}) as governor:
+        session = await governor.session("s")
+        with closing(sqlite3.connect(world.path, isolation_level=None)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            session.task("job", max_tokens=1)
+            await governor.admin.health()
+        with refused("GOVERNOR_STORAGE_UNAVAILABLE"):
+            await call(session)
+        await call(session)
+        assert await finalizes(session)
+
+
+@sdk_warnings
+@pytest.mark.parametrize(
+    ("case", "rounds", "tokens"),
+    [
+        ("classifier", 1, 600 + 2 * 500),
+        ("unusable answer", 1, 600 + 2 * 500),
+        ("no limit", 2, 600 + 3 * 500),
+        ("missing usage", 2, 3 * 500),
+        ("cache hit", 2, 3 * 500),
+    ],
+)
+async def test_the_classifiers_spend_cuts_two_tool_rounds_to_one(
+    world, simulator, sdk, case, rounds, tokens
+):
+    def agent(body):
+        done = body.get("tool_choice") == "none" or len(body["messages"]) >= 5
+        return Reply(tool=None if done else "look", input_tokens=480)
+
+    async def work():
+        messages = [{"role": "user", "content": "Zażółć gęślą jaźń"}]
+        tools = [{"type": "function", "function": {"name": "look"}}]
+        while True:
+            reply = await completions.create(messages=messages, tools=tools)
+            if not reply.choices[0].message.tool_calls:
+                return len(messages) // 2
+            messages += [reply.choices[0].message, {"role": "tool", "content": "done"}]
+
+    verdict = json.dumps({"task_type": "coding", "complexity": "low", "confidence": 1})
+    text = "no idea" if case == "unusable answer" else verdict
+    simulator.default = agent
+    simulator.always("judge", Reply(text=text, input_tokens=580, usage=case != "missing usage"))
+    auto = {"llm_classifier": {"enabled": True, "provider": "p", "model": "judge"}}
+    async with world.open(auto=auto) as governor:
+        session = await governor.session("s")
+        completions = govern(session, {"p": sdk}).chat.completions
+        if case == "cache hit":
+            session.task("an earlier job")
+            await work()
+        task = session.task("job", max_tokens=0 if case == "no limit" else 1001)
+        assert (await work(), (await task.status()).tokens) == (rounds, tokens)
+    assert simulator.models_called.count("judge") == 1
+    assert world.spent() == simulator.tokens_served / 1000
