@@ -1,6 +1,6 @@
 """Answers to questions, and the count of those still owed."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
 from .backend import Event, event_type
@@ -48,8 +48,8 @@ class Future(Generic[T]):
         self._owed.discard(self)
         self._event.set()
 
-    async def wait(self) -> None:
-        await self._event.wait()
+    def wait(self) -> Awaitable[object]:
+        return self._event.wait()
 
     async def get(self, on_late: Callable[[T], None] | None = None) -> T:
         """Wait for the answer. If the wait is cancelled, `on_late` gets it instead."""

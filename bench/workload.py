@@ -61,13 +61,15 @@ class Stopwatch:
                 if now - self._began >= self._seconds and len(self._latencies) % self._least == 0:
                     self._ended = now
 
-    def report(self):
+    def figures(self):
         ordered = sorted(self._latencies)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        figures = {
+        return {
             "rate": len(ordered) / (self._ended - self._began),
             "p50": ordered[len(ordered) // 2] * 1000,
             "p99": ordered[int(len(ordered) * 0.99)] * 1000,
             "memory": peak / (2**20 if sys.platform == "darwin" else 2**10),
         }
-        print(json.dumps(figures))
+
+    def report(self):
+        print(json.dumps(self.figures()))

@@ -195,7 +195,10 @@ class Attempt:
         charge = Charge(decision.request_id, decision.fallback_index, self._hold, bill)
         system.writer.send(Settle(stored, charge))
         # The breaker reads this before any later request, since both pass through its mailbox.
-        system.breaker.send(Outcome(decision, bill.state == "completed", failure))
+        # It has nothing to learn from a success while it knows of no failure.
+        breaker = system.breaker
+        if failure or system.circuits.troubled or breaker.queued or breaker.in_hand:
+            breaker.send(Outcome(decision, bill.state == "completed", failure))
         runtime.attempts.discard(self)
         if runtime.idle is not None and not runtime.attempts:
             runtime.idle.set()
