@@ -1,10 +1,11 @@
-"""The two places where the event loop's own primitives beat anyio's wrappers."""
+"""The few places where asyncio and trio differ in a way that anyio does not cover."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+import anyio
 from anyio.lowlevel import current_token
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,3 +62,23 @@ def uninterruptible(function: F) -> F:
     import trio
 
     return trio.lowlevel.enable_ki_protection(function)
+
+
+async def to_the_end(work: Callable[[], Awaitable[object]]) -> BaseException | None:
+    """Finish `work`, which can be called again, and return a cancellation for the caller to raise.
+
+    No shield keeps out a bare `asyncio.Task.cancel()`.
+    """
+    cancellation = None
+    while True:
+        try:
+            with anyio.CancelScope(shield=True):
+                await work()
+        except asyncio.CancelledError as error:
+            cancellation = error
+        else:
+            return cancellation
+
+
+def host_task() -> "asyncio.Task[Any] | None":
+    return asyncio.current_task() if _on_asyncio() else None

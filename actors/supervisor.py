@@ -1,5 +1,6 @@
 """Starts the six actors, and restarts each alone when it dies."""
 
+import asyncio
 from typing import Any
 
 import anyio
@@ -8,7 +9,7 @@ from attrs import Factory, define
 
 from ..protocol.errors import Code, Refusal
 from .actor import Actor
-from .backend import uninterruptible
+from .backend import host_task, uninterruptible
 from .breaker import Breaker
 from .classifier import Classifier
 from .faults import log_fault
@@ -41,6 +42,7 @@ class _Post:
 class Supervisor:
     def __init__(self, system: System) -> None:
         self._system = system
+        self._host = host_task()
         self._posts = {actor.name: _Post(actor) for actor in ACTORS}
         self.down: dict[str, Refusal] = {}
         """The actors that keep dying. While there is one, the governor refuses requests."""
@@ -69,9 +71,17 @@ class Supervisor:
         # Shielded: a host that is being cancelled still needs its attempts settled.
         with post.tenure:
             while True:
-                await self._live(post)
-                post.restarts += 1
-                await self._back_off(post)
+                try:
+                    await self._live(post)
+                    post.restarts += 1
+                    await self._back_off(post)
+                except asyncio.CancelledError:
+                    if post.tenure.cancel_called or self._host is None:
+                        raise
+                    # A shutdown that cancels every task needs the actors until the host's is done.
+                    self._host.add_done_callback(lambda _: self.stop())
+                    self.down.pop(post.actor.name, None)
+                    post.actor(self._system).mailbox.redeliver()
 
     async def _live(self, post: _Post) -> None:
         actor = post.actor(self._system)

@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 
 from . import conversation_log
+from .actors.backend import to_the_end
 from .actors.clock import Clock
 from .actors.faults import log
 from .actors.identity.providers import identifier_for
@@ -116,14 +117,14 @@ async def open_governor(
             except BaseException as raised:
                 error = raised
             try:
-                with anyio.CancelScope(shield=True):
-                    await runtime.close(patient=error is None or isinstance(error, Exception))
+                patient = error is None or isinstance(error, Exception)
+                error = await to_the_end(partial(runtime.close, patient=patient)) or error
             except BaseException as raised:
                 error = error or raised
+            runtime.stop()
     finally:
         system.close()
-        with anyio.CancelScope(shield=True):
-            await ledger.close()
+        error = await to_the_end(ledger.close) or error
     if error is not None:
         raise error
 

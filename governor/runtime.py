@@ -81,10 +81,13 @@ class Runtime:
         self.system.background.start_soon(guarded)
 
     async def close(self, *, patient: bool) -> None:
-        """Refuse new work, let the calls in flight end, store everything, and stop the actors."""
+        """Refuse new work, let the calls in flight end, and store everything.
+
+        If this is cancelled, call it again: it then waits for no call.
+        """
         system = self.system
-        system.closing = True
-        try:
+        if not system.closing:
+            system.closing = True
             # A restart hands these their parked messages, which they now refuse.
             for name in ("identity", "classifier", "router", "quota"):
                 self.supervisor.kill(name)
@@ -92,17 +95,18 @@ class Runtime:
                 self.idle = anyio.Event()
                 with anyio.move_on_after(system.settings.runtime.close_timeout_ms / 1000):
                     await self.idle.wait()
-            while self.attempts or self.replies.owed:
-                for attempt in list(self.attempts):
-                    attempt.abandon()
-                for reply in list(self.replies.owed):
-                    await reply.wait()
-                await anyio.lowlevel.checkpoint()  # callers that were just granted give it back
-            await self._store_kept()
-        finally:
-            self._closed = True
-            self.supervisor.stop()
-            system.background.cancel_scope.cancel()
+        while self.attempts or self.replies.owed:
+            for attempt in list(self.attempts):
+                attempt.abandon()
+            for reply in list(self.replies.owed):
+                await reply.wait()
+            await anyio.lowlevel.checkpoint()  # callers that were just granted give it back
+        await self._store_kept()
+
+    def stop(self) -> None:
+        self._closed = True
+        self.supervisor.stop()
+        self.system.background.cancel_scope.cancel()
 
     async def _store_kept(self) -> None:
         desk = self.system.desk

@@ -22,7 +22,11 @@ _KEY = "request, attempt"
 _MATCH = "request_id = request AND fallback_index = attempt"
 _IN_BATCH = "(request_id, fallback_index) IN (SELECT * FROM batch)"
 
-_KNOWN = Bulk(_KEY, f"SELECT {_KEY}, state FROM batch CROSS JOIN usage_events WHERE {_MATCH}")
+_UNHELD = Bulk(
+    _KEY,
+    f"SELECT {_KEY}, (SELECT state FROM usage_events WHERE {_MATCH}) FROM batch"
+    f" WHERE NOT EXISTS (SELECT 1 FROM holds WHERE {_MATCH})",
+)
 _FORGET = Bulk(_KEY, f"DELETE FROM usage_events WHERE {_IN_BATCH}")
 _RELEASE = Bulk(_KEY, f"DELETE FROM holds WHERE {_IN_BATCH}")
 _RECORD = Bulk(
@@ -40,7 +44,7 @@ def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
     """Charging an attempt again does nothing, unless it had been given up for dead."""
     by_key = {(charge.request_id, charge.fallback_index): charge for charge in charges}
     presumed_dead = set()
-    for request, index, state in db.bulk(_KNOWN, list(by_key)):
+    for request, index, state in db.bulk(_UNHELD, list(by_key)):
         if state == _UNKNOWN.state:
             presumed_dead.add((request, index))
         else:

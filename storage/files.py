@@ -18,6 +18,7 @@ _CAUSES = {
     sqlite3.SQLITE_IOERR: "met a disk error; check that the disk has room",
     sqlite3.SQLITE_CORRUPT: "is corrupt; restore it from a backup",
     sqlite3.SQLITE_NOTADB: "is corrupt, or is not a database",
+    sqlite3.SQLITE_INTERRUPT: "is closed",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened; check its path and permissions",
 }
 # Closing any descriptor of a file drops all of this process's locks on it, SQLite's included.

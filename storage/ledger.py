@@ -1,5 +1,7 @@
-"""The open database: one connection that writes, and one that reads."""
+"""The open database: one connection that writes, and a few that read."""
 
+import asyncio
+import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -20,6 +22,7 @@ from .thread import Connection, Job, StorageThread
 T = TypeVar("T")
 
 _SWEEP_SECONDS = 1.0
+_READERS = 3  # so that a long report does not hold up a short read
 
 
 class Ledger:
@@ -33,7 +36,6 @@ class Ledger:
     """The pending decisions that dead governors had left by start-up."""
 
     _writer: Connection
-    _reader: Connection
     _owner: Owner
 
     def __init__(self, path: Path, lock_timeout: float) -> None:
@@ -43,6 +45,9 @@ class Ledger:
         self._next_sweep = 0.0
         self._thread = StorageThread()
         self._opening: Job[None] | None = None
+        self._closing: Job[None] | None = None
+        self._readers: list[Connection] = []
+        self._idle_readers: asyncio.LifoQueue[Connection] = asyncio.LifoQueue()
 
     async def open(self, config: Config, now: int) -> None:
         """Call `close` afterwards, also if this fails or is cancelled."""
@@ -57,15 +62,19 @@ class Ledger:
             with db.transaction(write=False):
                 return query(db)
 
-        return await self._thread.submit(self._run(self._reader, on_one_snapshot)).result()
+        return await self._thread.submit(self._read(on_one_snapshot)).result()
 
     async def close(self) -> None:
+        """If this is cancelled, call it again."""
         if self._opening is not None:
             await self._opening.wait()
-        try:
-            await self._thread.submit(self._resources.aclose()).result()
-        finally:
-            self._thread.stop()
+        if self._closing is None:
+            for reader in self._readers:
+                reader.abort()
+            self._closing = self._thread.submit(self._resources.aclose())
+        await self._closing.wait()
+        self._thread.stop()
+        self._closing.outcome()
 
     # The rest runs on the storage threads.
 
@@ -79,6 +88,11 @@ class Ledger:
     async def _connect(self) -> Connection:
         def connect() -> sqlite3.Connection:
             files.create_private_file(self.path)
+            # SQLite would open it for reading, and leave a read-only WAL behind for good.
+            if not os.access(
+                self.path, os.W_OK, effective_ids=os.access in os.supports_effective_ids
+            ):
+                raise files.unavailable(self.path, "is read-only")
             return files.connect(self.path, self._lock_timeout)
 
         try:
@@ -90,12 +104,24 @@ class Ledger:
     async def _open(self, config: Config, now: int) -> None:
         self._writer = await self._connect()
         await self._run(self._writer, lambda db: self._prepare(db, config, now))
-        self._reader = await self._connect()
-        await self._run(self._reader, lambda db: db.run("PRAGMA query_only = ON"))
+        for _ in range(_READERS):
+            self._readers.append(reader := await self._connect())
+            await self._run(reader, lambda db: db.run("PRAGMA query_only = ON"))
+            self._idle_readers.put_nowait(reader)
+
+    async def _read(self, query: Callable[[Db], T]) -> T:
+        reader = await self._idle_readers.get()
+        try:
+            if self._closing is not None:
+                raise files.unavailable(self.path, "is closed")
+            return await self._run(reader, query)
+        finally:
+            self._idle_readers.put_nowait(reader)
 
     def _prepare(self, db: Db, config: Config, now: int) -> None:
         if not migrate.stored_version(db, self.path):
             self.path.chmod(0o600)
+        self._file = self.path.stat()
         files.make_durable(db, self.path, self._lock_timeout)
         with db.transaction():
             migrate.migrate(db, self.path)
@@ -107,6 +133,9 @@ class Ledger:
         self._commit(db, Batch(now))
 
     def _commit(self, db: Db, batch: Batch) -> Receipt:
+        # SQLite would go on committing to a file that nobody can open again.
+        if not os.path.samestat(self.path.stat(), self._file):
+            raise files.unavailable(self.path, "was replaced while in use; restart the governor")
         with db.transaction():
             orphans = []
             flush = any(type(command) is Flush for command in batch.commands)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+import orjson
+
 Row = Sequence[Any]
 
 _MAX_ROWS = 128
@@ -48,6 +50,20 @@ class Db:
     def value(self, sql: str, *parameters: object) -> Any:
         rows = self.run(sql, *parameters)
         return rows[0][0] if rows else None
+
+    def stream(self, sql: str, *parameters: object) -> Iterator[Any]:
+        return self.connection.execute(sql, parameters)
+
+    def scan(self, table: str, columns: str) -> Iterator[Any]:
+        """Every row, a page at a time. Fetching rows singly would give up the GIL for each."""
+        page = (
+            f"SELECT max(id), json_group_array(json_array({columns}))"
+            f" FROM (SELECT * FROM {table} WHERE id > ? ORDER BY id LIMIT 500)"
+        )
+        last = 0
+        while last is not None:
+            ((last, rows),) = self.run(page, last)
+            yield from orjson.loads(rows)
 
     def records(self, sql: str, *parameters: object) -> list[dict[str, Any]]:
         cursor = self.connection.execute(sql, parameters)

@@ -27,6 +27,10 @@ class Connection(aiosqlite.Connection):
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         super().__init__(connect, iter_chunk_size=64)
 
+    def abort(self) -> None:
+        """End the statement that is running, from any thread."""
+        self._conn.interrupt()
+
     async def run(self, work: Callable[[Db], T]) -> T:
         db = Db(self._conn)
         # The lambda keeps the arguments out of aiosqlite's debug log, and the box the result.

@@ -1,8 +1,10 @@
 """What the tests share. One credit is 1,000 tokens at 1x."""
 
 import sqlite3
+import weakref
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 import anyio
 import pytest
@@ -56,6 +58,23 @@ class World:
         with closing(sqlite3.connect(self.path)) as db, db:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(query, parameters)]
+
+    @property
+    def database(self):
+        return str(self.path)
+
+    @cached_property
+    def _witness(self):
+        db = sqlite3.connect(self.path, check_same_thread=False)
+        weakref.finalize(self, db.close)
+        return db
+
+    def is_decided(self, request_id, index):
+        query = "SELECT 1 FROM routing_decisions WHERE request_id = ? AND fallback_index = ?"
+        return bool(self._witness.execute(query, (request_id, index)).fetchall())
+
+    def everything_stored(self):
+        return [file.read_text("latin-1") for file in self.folder.glob("governor.db*")]
 
     def column(self, query):
         return [next(iter(row.values())) for row in self.sql(query)]

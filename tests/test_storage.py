@@ -1,5 +1,7 @@
+import gzip
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support import call, outcome, refused, until
@@ -80,3 +82,46 @@ async def test_a_charge_that_cannot_be_written_is_kept_and_closes_admission(worl
         await until(governor, world.usage)
         assert await outcome(session) == "p:a"
     assert (world.spent(), world.held()) == (2, 0)
+
+
+@pytest.mark.parametrize("version", range(1, len(migrate.MIGRATIONS) + 1))
+async def test_a_ledger_of_each_schema_version_opens_whole(world, version):
+    fixture = Path(__file__).with_name("fixtures") / f"v{version}.db.gz"
+    world.path.write_bytes(gzip.decompress(fixture.read_bytes()))
+    tables = world.column("SELECT name FROM sqlite_master WHERE type = 'table'")
+    before = {table: world.sql(f"SELECT * FROM {table}") for table in tables}
+    async with world.open() as governor:
+        for table, rows in before.items():
+            for old, new in zip(rows, world.sql(f"SELECT * FROM {table}"), strict=True):
+                assert old.items() <= new.items()
+        report = await governor.admin.verify()
+        assert (report.ok, report.decisions, report.usage_rows) == (True, 5, 4)
+        session = await governor.session("chat")
+        assert (await session.task("job").status()).tokens == 1110
+        attempt = await call(session)
+    assert (attempt.route, attempt.decision.multiplier_ppm) == ("q:b", 70_000)
+    assert (attempt.decision.turn, attempt.decision.user_id) == (3, "ada")
+
+
+@pytest.mark.parametrize(
+    ("tampering", "finding"),
+    [
+        ("UPDATE balances SET spent_nanos = 1", "the rows say"),
+        ("DELETE FROM balances", "the rows say"),
+        ("UPDATE usage_events SET input_tokens = 1", "not charged what"),
+        ("UPDATE usage_events SET route_id = 'q:b'", "another user, route or rate"),
+        ("DELETE FROM usage_events", "neither a hold nor a usage row"),
+        ("UPDATE routing_decisions SET turn = 9", "does not match its hash"),
+        ("DELETE FROM routing_decisions", "no decision"),
+        ("UPDATE candidate_sets SET body = x'c1'", "does not match its digest"),
+        ("DELETE FROM candidate_sets", "lost its candidates"),
+    ],
+)
+async def test_verify_finds_each_difference(world, tampering, finding):
+    async with world.open() as governor:
+        await call(await governor.session("s"))
+        assert (await governor.admin.verify()).ok
+        world.sql(tampering)
+        report = await governor.admin.verify()
+    assert not report.ok
+    assert finding in " ".join(report.differences)

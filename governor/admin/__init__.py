@@ -18,6 +18,7 @@ from ..runtime import Runtime
 from ..session import check_id
 from ..storage import audit, policies, queries
 from ..storage.queries import Step
+from ..storage.verify import Verification, verify
 
 
 @frozen
@@ -125,6 +126,10 @@ class Admin:
     async def explain(self, request_id: str) -> list[Step]:
         """A request's decisions in order, its classifier's included. Empty for an unknown id."""
         return await self._runtime.read(lambda db: queries.explain(db, request_id))
+
+    async def verify(self) -> Verification:
+        """Recompute the totals, charges and hashes from the rows, and report any difference."""
+        return await self._runtime.read(verify)
 
     async def health(self) -> Health:
         """Test that the ledger takes a write, and say what is wrong, if anything is."""
