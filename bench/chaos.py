@@ -1,6 +1,7 @@
 """The long form of the chaos suite. Name scenes to run only those. A failure names its seed."""
 
 import argparse
+import os
 import random
 import resource
 import sqlite3
@@ -27,6 +28,10 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
         20 if sys.platform == "darwin" else 10
     )
+
+
+def resident_megabytes():
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1024
 
 
 async def kills(world, seed, latency=0.05):
@@ -105,7 +110,7 @@ async def edge(world, seed):
 
 
 async def memory(world, seed):
-    growth = await churn(world, seed, 100_000, peak_megabytes)
+    growth = await churn(world, seed, 100_000, resident_megabytes)
     before, after = await open_and_close(world, 1000)
     assert growth < 20
     assert after == before

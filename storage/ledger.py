@@ -46,7 +46,7 @@ class Ledger:
         self._thread = StorageThread()
         self._opening: Job[None] | None = None
         self._closing: Job[None] | None = None
-        self._readers: list[Connection] = []
+        self._connections: list[Connection] = []  # the writer first
         self._idle_readers: asyncio.LifoQueue[Connection] = asyncio.LifoQueue()
 
     async def open(self, config: Config, now: int) -> None:
@@ -69,11 +69,13 @@ class Ledger:
         if self._opening is not None:
             await self._opening.wait()
         if self._closing is None:
-            for reader in self._readers:
+            for reader in self._connections[1:]:
                 reader.abort()
             self._closing = self._thread.submit(self._resources.aclose())
         await self._closing.wait()
         self._thread.stop()
+        for connection in self._connections:
+            connection.join()
         self._closing.outcome()
 
     # The rest runs on the storage threads.
@@ -96,7 +98,9 @@ class Ledger:
             return files.connect(self.path, self._lock_timeout)
 
         try:
-            return await self._resources.enter_async_context(Connection(connect))  # type: ignore[arg-type]
+            await self._resources.enter_async_context(connection := Connection(connect))
+            self._connections.append(connection)
+            return connection
         except (sqlite3.Error, OSError) as error:
             fault = files.explain_fault(self.path, error)
         raise fault
@@ -105,7 +109,7 @@ class Ledger:
         self._writer = await self._connect()
         await self._run(self._writer, lambda db: self._prepare(db, config, now))
         for _ in range(_READERS):
-            self._readers.append(reader := await self._connect())
+            reader = await self._connect()
             await self._run(reader, lambda db: db.run("PRAGMA query_only = ON"))
             self._idle_readers.put_nowait(reader)
 

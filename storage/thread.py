@@ -31,6 +31,10 @@ class Connection(aiosqlite.Connection):
         """End the statement that is running, from any thread."""
         self._conn.interrupt()
 
+    def join(self) -> None:
+        """Closing tells its thread to end, but does not wait for that."""
+        self._thread.join()
+
     async def run(self, work: Callable[[Db], T]) -> T:
         db = Db(self._conn)
         # The lambda keeps the arguments out of aiosqlite's debug log, and the box the result.

@@ -203,5 +203,5 @@ async def test_sessions_that_are_never_closed_leave_nothing_behind(world):
 
 async def test_threads_and_descriptors_come_back(world):
     before, after = await open_and_close(world, 20)
-    assert after[0] <= before[0]
+    assert after[0] <= before[0]  # an earlier test's may have ended meanwhile
     assert after[1] <= before[1]

@@ -39,7 +39,7 @@ class Provider:
                 async with attempt:
                     await self.serve(attempt)
         except GovernorError as error:
-            self.outcomes[error.code] += 1
+            self.outcomes[str(error.code)] += 1
         else:
             self.outcomes["served"] += 1
 
