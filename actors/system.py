@@ -37,6 +37,8 @@ class Desk:
 class System:
     identify: Identify | None = None
     """Checks credentials. It outlives the identity actor, and so does its key set."""
+    classify_text: Callable[..., Classification]
+    """The local model, which is loaded once."""
     consult: Consult
     """Makes the classifier's call. It is the front door's, since it runs the attempt loop."""
     background: TaskGroup

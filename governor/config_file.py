@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from attrs import evolve
 
-from .protocol.config import Config, parse_config
+from .protocol.config import ClassifierSettings, Config, parse_config
 from .protocol.errors import Code, GovernorError
 from .protocol.schema import Place, Unquoted
 
@@ -58,8 +58,10 @@ def load_config(source: ConfigSource) -> Config:
 
     identity, storage = config.settings.identity, config.settings.storage
     key_file = identity.jwt_key_file and locate(identity.jwt_key_file)
+    model_path = config.settings.classifier.model_path
     settings = evolve(
         config.settings,
+        classifier=ClassifierSettings(model_path and locate(model_path)),
         identity=evolve(identity, jwt_key_file=key_file),
         storage=evolve(storage, path=locate(storage.path)),
     )

@@ -11,6 +11,7 @@ import anyio
 
 from . import conversation_log
 from .actors.backend import to_the_end
+from .actors.classifier.model import load_model
 from .actors.clock import Clock
 from .actors.faults import log
 from .actors.identity.providers import identifier_for
@@ -96,9 +97,10 @@ async def open_governor(
     if harness.recovery_owners:
         raise rival_owner(", ".join(harness.recovery_owners))
     identify = identifier_for(loaded.settings, extensions.identity, timer)
+    model = load_model(loaded.settings.classifier.model_path)
     ledger = Ledger(_ledger_path(loaded, database), loaded.settings.storage.lock_timeout_ms / 1000)
     system = System(loaded.settings, ledger, timer, harness, extensions)
-    system.identify = identify
+    system.identify, system.classify_text = identify, model.classify
     # Errors are carried past the task group, which would wrap them in an ExceptionGroup.
     error: BaseException | None = None
     try:

@@ -119,6 +119,11 @@ class StorageSettings:
 
 
 @frozen
+class ClassifierSettings:
+    model_path: str | None = setting(_path)
+
+
+@frozen
 class RuntimeSettings:
     max_in_flight: int = setting(whole(1, 10**7), 20_000)
     callback_timeout_ms: int = setting(whole(1, 600_000), 5_000)
@@ -147,6 +152,7 @@ class Settings:
     schema_version: int = setting(_schema_version, 1)
     identity: IdentitySettings = subsection(IdentitySettings)
     storage: StorageSettings = subsection(StorageSettings)
+    classifier: ClassifierSettings = subsection(ClassifierSettings)
     runtime: RuntimeSettings = subsection(RuntimeSettings)
     ui: UiSettings = subsection(UiSettings)
     compat_api: CompatApiSettings = subsection(CompatApiSettings)

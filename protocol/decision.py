@@ -1,9 +1,11 @@
 """The immutable record of why an attempt got its route, or why a request was refused."""
 
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from operator import attrgetter
 from typing import Any, Literal
 
+import orjson
 from attrs import field, fields, frozen
 
 from . import codec
@@ -170,8 +172,12 @@ class Decision:
 
 
 CORE_COLUMNS: tuple[str, ...] = tuple(column.name for column in fields(Decision))
+_SORTED_KEYS = dict.fromkeys(sorted(CORE_COLUMNS))
 _scalars = attrgetter(*CORE_COLUMNS[:-3])
 
 
 def hash_row(row: Sequence[Any]) -> str:
-    return codec.digest(dict(zip(CORE_COLUMNS, row)))  # noqa: B905  (strict costs time here)
+    # Sorted once here, not by the encoder for each row.
+    document = _SORTED_KEYS.copy()
+    document.update(zip(CORE_COLUMNS, row))  # noqa: B905
+    return sha256(orjson.dumps(document)).hexdigest()

@@ -127,4 +127,3 @@ class Classification:
 
 
 UNKNOWN = Classification("general", "medium", 0.5, 0, "none")
-TYPICAL_DIFFICULTY: dict[Complexity, float] = {"low": 0.2, "medium": 0.5, "high": 0.8}

@@ -1,6 +1,12 @@
-import pytest
+import json
+from pathlib import Path
 
-from llm_governor import Prompt
+import pytest
+from support import call, refused
+from typer.testing import CliRunner
+
+from llm_governor import Prompt, open_governor
+from llm_governor.cli import app
 
 pytestmark = pytest.mark.anyio
 
@@ -47,3 +53,98 @@ async def test_rules_do_not_fire_on_prose(world):
 def test_an_unknown_hint_is_an_error():
     with pytest.raises(ValueError, match="one of general"):
         Prompt("x", hint="codeing")
+
+
+BENCH = Path(__file__).parent.parent / "bench"
+UNSEEN = [json.loads(line) for line in (BENCH / "prompts.jsonl").read_text("utf-8").splitlines()]
+FOREIGN = [
+    "Dame una receta de tortilla",
+    "Erkläre mir die Relativitätstheorie",
+    "Comment trier une liste en Python?",
+    "量子力学について教えて",
+    "Объясни теорию относительности",
+    "qwfp arst zxcd",
+    "aGVsbG8gd29ybGQgdGhpcyBpcyBiYXNlNjQ=",
+    "🙂🙂",
+    "\ud800\0",
+    "",
+]
+
+
+async def test_the_model_reads_prompts_that_it_was_not_trained_on(world):
+    rows = [row for row in UNSEEN if row["task_type"] not in ("vision", "tool_use")]
+    async with world.open() as governor:
+        found = [(row["task_type"], await governor.classify(row["text"])) for row in rows]
+    sure = [label == kind.task_type for label, kind in found if kind.confidence >= 0.7]
+    assert len(sure) >= 0.7 * len(rows)
+    assert sum(sure) >= 0.9 * len(sure)
+
+
+@pytest.mark.parametrize(
+    ("text", "complexity"),
+    [
+        ("Hello there!", "low"),
+        ("你好啊", "low"),
+        ("What is the capital of Mongolia?", "low"),
+        ("Draft a polite email asking a supplier for a revised quote", "medium"),
+        ("Find the race condition across these three files", "high"),
+        ("Prove that every tree with n vertices has n-1 edges", "high"),
+        ("Show that the sum of two odd squares is never a square", "high"),
+        ("证明三角形内角和为180度", "high"),
+        ("How do I get proof of address for my bank?", "low or medium"),
+    ],
+)
+async def test_difficulty_keeps_to_common_sense(world, text, complexity):
+    async with world.open() as governor:
+        assert (await governor.classify(text)).complexity in complexity.split(" or ")
+
+
+async def test_unfamiliar_text_gets_the_safe_choice(world):
+    async with world.open() as governor:
+        for number, text in enumerate(FOREIGN):
+            decision = (await call(await governor.session(f"s{number}"), text)).decision
+            assert decision.strategy == "quality_first", text
+
+
+async def test_auto_keeps_most_of_the_quality_for_fewer_credits(world):
+    async with open_governor(BENCH / "tiers.yml", database=world.path) as governor:
+        for number, row in enumerate(UNSEEN):
+            task = row["task_type"]
+            hint = task if task == "tool_use" else None
+            prompt = Prompt(row["text"], images=task == "vision", tools=bool(hint), hint=hint)
+            await call(await governor.session(f"s{number}"), prompt)
+    (shares,) = world.sql(
+        "SELECT total(quality) / total(baseline_quality) quality,"
+        " total(multiplier_ppm) / total(baseline_ppm) credits, count(DISTINCT task_type) tasks"
+        " FROM usage_events"
+    )
+    assert shares["tasks"] == 7
+    assert shares["quality"] >= 0.95
+    assert shares["credits"] <= 0.8
+
+
+def train(folder, rows, name="mine.bin"):
+    (folder / "rows.jsonl").write_text("\r\n".join(map(json.dumps, rows)), "utf-8-sig")
+    words = ["train", "--data", folder / "rows.jsonl", "--output", folder / name]
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_user_trains_a_model_on_their_own_prompts(world):
+    rows = [
+        {"Text": f"frobnicate the {thing}", "task_type": "Tool_Use", "source": number % 2}
+        for number, thing in enumerate(["queue", "ledger", "printer", "invoice"] * 5)
+    ]
+    assert "Macro-F1 on sources left out" in train(world.folder, rows).output
+    train(world.folder, rows, "again.bin")
+    assert (world.folder / "mine.bin").read_bytes() == (world.folder / "again.bin").read_bytes()
+    async with world.open(classifier={"model_path": world.folder / "mine.bin"}) as governor:
+        assert (await governor.classify("frobnicate the file")).task_type == "tool_use"
+    with refused("CONFIG_INVALID", "not a model"):
+        async with world.open(classifier={"model_path": world.folder / "rows.jsonl"}):
+            pass
+
+
+def test_a_bad_label_names_its_line(world):
+    result = train(world.folder, [{"text": "a", "task_type": "coding"}, {"text": "b"}])
+    assert (result.exit_code, 'line 2: "task_type" must be' in result.output) == (2, True)

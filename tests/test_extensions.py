@@ -36,7 +36,7 @@ async def test_the_catalogue_says_what_is_active_and_what_can_see(world):
     }
     models = {
         "p:a": {"quality": 95, "capabilities": ["text", "vision"]},
-        "p:omitted": {"quality": 50},
+        "p:omitted": {"quality": 94},
         "q:omitted": {"quality": 99},
     }
     async with world.open(Harness(catalogue=lambda: listing), models=models) as governor:

@@ -10,7 +10,7 @@ TIERS = {
     "p:middle": {"multiplier": 1, "quality": 87},
     "q:strong": {"multiplier": 5, "quality": 96},
 }
-EASY = "What does it print?\n```python\nprint(1)\n```"
+EASY = "run the linter"
 HARD = "Find the race condition:\n```go\ngo f()\n```"
 
 

@@ -16,18 +16,21 @@ class Classifier(Actor[ToClassifier]):
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
+        self._model = system.classify_text
         self._llm = LlmStage(system)
 
     def handle(self, message: ToClassifier) -> None:
         if isinstance(message, Admit):
-            found = message.classification or stages.given(message.prompt, message.previous)
+            found = message.classification or stages.given(
+                self._model, message.prompt, message.previous
+            )
         else:
-            found = stages.given(message.prompt, None)
+            found = stages.given(self._model, message.prompt, None)
         if found is not None:
             return self._pass_on(message, found)
         if self.system.extensions.classifier is not None and not _is_errand(message):
             return self.later(message, partial(self._ask_extension, message))
-        found = stages.read(message.prompt)
+        found = stages.read(self._model, message.prompt)
         if isinstance(message, Admit) and self._llm.applies(message, found):
             if (cached := self._llm.recall(message)) is None:
                 return self.later(message, partial(self._ask_llm, message, found))
@@ -45,7 +48,7 @@ class Classifier(Actor[ToClassifier]):
             message.prompt,
         )
         if found is None or found.confidence < system.ledger.policy.rules.auto.confidence_threshold:
-            found = stages.read(message.prompt)
+            found = stages.read(self._model, message.prompt)
         if isinstance(message, Admit) and self._llm.applies(message, found):
             return await self._ask_llm(message, found)
         return self._pass_on(message, found)

@@ -12,7 +12,7 @@ from ...protocol.errors import GovernorError
 from ...protocol.host import AuxiliaryCall
 from ...protocol.messages import Admit, Remember
 from ...protocol.policy import Policy
-from ...protocol.values import COMPLEXITIES, TYPICAL_DIFFICULTY, Classification
+from ...protocol.values import COMPLEXITIES, Classification
 from ...storage import classifications
 from ..faults import log_fault
 from ..replies import Future
@@ -26,6 +26,7 @@ Reply with one JSON object and nothing else, with exactly these keys:
 "task_type": general, coding, reasoning, writing, data_analysis or tool_use
 "complexity": {", ".join(COMPLEXITIES)}
 "confidence": a number from 0 to 1"""
+_DIFFICULTY = {"low": 0.2, "medium": 0.5, "high": 0.8}
 _HALF_INPUT = 2000
 _LIFETIME_MS = 7 * 86_400_000
 _IN_MEMORY = 10_000
@@ -117,7 +118,7 @@ def _parse(reply: str) -> Classification | None:
         answer = orjson.loads(reply)
         if answer.keys() != {"task_type", "complexity", "confidence"}:
             return None
-        difficulty = TYPICAL_DIFFICULTY[answer["complexity"]]
+        difficulty = _DIFFICULTY[answer["complexity"]]
         return Classification(**answer, difficulty=difficulty).checked("llm")
     except (ValueError, TypeError, KeyError, AttributeError):
         return None

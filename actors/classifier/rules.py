@@ -2,7 +2,7 @@
 
 import re
 
-from ...protocol.values import Complexity, TaskType
+from ...protocol.values import TaskType
 
 _FENCE = re.compile(r"^[ \t]*```[ \t]*([\w+#-]*)[^\n`]*\n([^`]*)", re.MULTILINE)
 _DATA_FENCES = {"sql", "csv", "tsv"}
@@ -29,11 +29,6 @@ _SQL = re.compile(
 )
 _MARKDOWN_TABLE = re.compile(r"\|[ \t]*:?-{3,}+:?[ \t]*\|")
 _NUMBER_CELL = re.compile(r"[,\t]-?\d+(?:\.\d+)?%?(?:[,\t]|$)")
-_HARD = re.compile(
-    r"race condition|deadlock|concurren|distributed|architect|refactor|optimi[sz]|memory leak"
-    r"|\bprove\b|\bproof\b|security|竞态|死锁|并发|分布式|架构|重构|优化|证明"
-)
-_SHORT, _LONG = 200, 1500
 
 
 def task_type(text: str) -> TaskType | None:
@@ -72,9 +67,3 @@ def _has_table(text: str) -> bool:
         if run >= 2 and cells:
             return True
     return False
-
-
-def complexity(text: str) -> Complexity:
-    if len(text) > _LONG or _HARD.search(text.lower()):
-        return "high"
-    return "low" if len(text) < _SHORT else "medium"

@@ -1,16 +1,12 @@
 """The local stages, in order. The first that is sure wins."""
 
 import re
-from functools import cache
+from collections.abc import Callable
 
 from ...protocol.decision import Decision
 from ...protocol.values import (
-    TYPICAL_DIFFICULTY,
-    UNKNOWN,
     Classification,
-    Complexity,
     Prompt,
-    TaskType,
 )
 from . import rules
 
@@ -29,20 +25,21 @@ def excerpt(text: str, half: int = _HALF_WINDOW) -> str:
     return text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}"
 
 
-def given(prompt: Prompt, previous: Decision | None) -> Classification | None:
+def given(
+    model: Callable[..., Classification], prompt: Prompt, previous: Decision | None
+) -> Classification | None:
     """What the conversation or the caller has settled already."""
     if previous is not None and (prompt.tool_result or _is_follow_up(prompt)):
         return previous.classification
     if hint := prompt.hint or ("vision" if prompt.images else None):
-        return _sure(hint, rules.complexity(excerpt(prompt.text)), 1, "hint")
+        return model(prompt.text, hint, 1, "hint")
     return None
 
 
-def read(prompt: Prompt) -> Classification:
-    text = excerpt(prompt.text)
-    if task_type := "tool_use" if prompt.tool_result else rules.task_type(text):
-        return _sure(task_type, rules.complexity(text), 0.9, "rule")
-    return UNKNOWN
+def read(model: Callable[..., Classification], prompt: Prompt) -> Classification:
+    if task_type := "tool_use" if prompt.tool_result else rules.task_type(excerpt(prompt.text)):
+        return model(prompt.text, task_type, 0.9, "rule")
+    return model(prompt.text)
 
 
 def _is_follow_up(prompt: Prompt) -> bool:
@@ -50,8 +47,3 @@ def _is_follow_up(prompt: Prompt) -> bool:
         return False
     text = prompt.text.strip().lower()
     return not text or _FOLLOW_UP.fullmatch(text) is not None
-
-
-@cache
-def _sure(task: TaskType, complexity: Complexity, confidence: float, source: str) -> Classification:
-    return Classification(task, complexity, TYPICAL_DIFFICULTY[complexity], confidence, source)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .output import fail, reporting_errors, say
+from .output import needing, reporting_errors, say
 
 app = typer.Typer(
     help="Govern an agent's model calls.",
@@ -66,11 +66,23 @@ def demo(
     ),
 ) -> None:
     """Govern real SDK calls to a simulated provider. It needs no key and no network."""
-    try:
+    with needing("demo"):
         from .demo import run
-    except ModuleNotFoundError as error:
-        if error.name != "openai":
-            raise
-        fail('the demo needs its extra: in a clone, run pip install ".[demo]"')
     with reporting_errors():
         run(prompts, config, directory)
+
+
+@app.command()
+def train(
+    data: Annotated[list[Path], typer.Option(help="JSON Lines with `text` and `task_type`.")],
+    outcomes: Annotated[
+        list[Path] | None, typer.Option(help="JSON Lines with `text`, `weak` and `strong`.")
+    ] = None,
+    output: Path = Path("classifier.bin"),
+    seed: int = 0,
+) -> None:
+    """Train the local classifier on labelled prompts."""
+    with needing("train"):
+        from .train import run
+    with reporting_errors():
+        run(data, outcomes or [], output, seed)

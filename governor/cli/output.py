@@ -39,3 +39,11 @@ def reporting_errors() -> Iterator[None]:
         fail(str(error))
     except GovernorError as error:
         fail(str(error), BAD_INPUT if error.code is Code.CONFIG_INVALID else FAILED)
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        fail(f'{error.name} is not installed; in a clone, run: pip install ".[{extra}]"')

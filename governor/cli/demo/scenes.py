@@ -18,15 +18,16 @@ Which region grew fastest from one quarter to the next, and by how much?
 | west   | 160 | 155 |"""
 
 SCENES = (
-    ("backend", "What does this print?\n```python\nprint(sum(range(4)))\n```"),
-    ("analyst", "Explain: SELECT region, count(*) FROM orders GROUP BY region"),
-    ("backend", _TRACE),
+    ("support", "Who invented the telephone?"),
+    ("support", "Draft a polite email asking a supplier for a revised quote"),
+    ("analyst", "Which five stores had the highest average order value last year?"),
     ("analyst", _TABLE),
-    ("backend", "Find the race condition:\n```go\ngo func() { n++ }()\ngo func() { n++ }()\n```"),
+    ("backend", "Prove that the product of two odd numbers is odd."),
     ("backend", "yes, go on"),
-    ("support", "Thanks, that fixed it!"),
-    ("intern", "Rename the variable:\n```js\nlet a = price * count\n```"),
-    ("intern", "Add a type hint:\n```python\ndef double(n): return 2 * n\n```"),
-    ("intern", "Is this valid? SELECT * FROM users LIMIT 5"),
+    ("backend", _TRACE),
+    ("support", "Dame una receta de tortilla"),
+    ("intern", "run the linter"),
+    ("intern", "你好啊"),
+    ("intern", "What is the capital of Mongolia?"),
 )
 THROTTLED = "standard"

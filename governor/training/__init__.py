@@ -1,0 +1,1 @@
+"""Training the local classifier. It needs the `train` extra."""
