@@ -11,6 +11,7 @@ from .actors.replies import Future
 from .actors.router.recovery import recover
 from .failures import understand
 from .metering import NO_USAGE, Meter
+from .protocol.codec import tie_key
 from .protocol.credits import MAX_NANOS, credit_nanos, price
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError
@@ -44,6 +45,7 @@ class Attempt:
         "_retry",
         "_runtime",
         "_started",
+        "_ties",
         "decision",
         "own_timeout",
     )
@@ -63,6 +65,7 @@ class Attempt:
         self._phase = Phase.OFFERED
         self._started = self._first_output = 0.0
         self._finish_kind: str | None = None
+        self._ties: tuple[str, ...] = ()
         runtime.attempts.add(self)
 
     @property
@@ -94,6 +97,15 @@ class Attempt:
     def finalize(self) -> bool:
         """Whether to ask for a last answer, without tools."""
         return bool(self.decision.finalize)
+
+    @property
+    def ended(self) -> bool:
+        return self._phase is Phase.ENDED
+
+    def tie(self, *tokens: str | None) -> None:
+        """Name what only this provider can read back, such as a response id or a signature."""
+        keys = (tie_key(token) for token in tokens if token and isinstance(token, str))
+        self._ties = tuple({*self._ties, *keys})
 
     def output(self, text: str) -> None:
         """Output has reached the caller. Only its length is kept."""
@@ -192,7 +204,7 @@ class Attempt:
         system = runtime.system
         self._phase, self._retry = Phase.ENDED, None
         stored: Future[None] = Future(runtime.replies)
-        charge = Charge(decision.request_id, decision.fallback_index, self._hold, bill)
+        charge = Charge(decision.request_id, decision.fallback_index, self._hold, bill, self._ties)
         system.writer.send(Settle(stored, charge))
         # The breaker reads this before any later request, since both pass through its mailbox.
         # It has nothing to learn from a success while it knows of no failure.

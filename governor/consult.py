@@ -16,7 +16,7 @@ async def consult(runtime: Runtime, parent: Admit, route: str, call: AuxiliaryCa
     cursor = Cursor(runtime, OpenedSession(parent.session, None))
     cursor.turn, cursor.step = parent.turn, parent.step
     prompt = Prompt(context_tokens=estimate_tokens(text_size(call.system + call.text)))
-    # An adapter's callback reaches only the adapter's providers.
+    # An adapter's callback reaches only the providers that its request does.
     reach = None if parent.complete is runtime.system.harness.complete else parent.providers
     errand = Errand("classifier", parent.request_id)
     async for attempt in Request(cursor, prompt, route, _MAX_OUTPUT_TOKENS, reach, None, errand):

@@ -51,6 +51,16 @@ _KINDS = {
     ("builtins", "TimeoutError"): "timeout",
     ("builtins", "ConnectionError"): "transport",
     ("trio", "TooSlowError"): "deadline",
+    ("pydantic_ai", "ModelRequestTimeout"): "deadline",
+    ("pydantic_ai", "ModelTimeoutError"): "timeout",
+    ("pydantic_ai", "ModelConnectionError"): "transport",
+    ("pydantic_ai", "ModelEmptyResponseError"): "empty_response",
+    ("pydantic_ai", "ModelAPIError"): "sdk",
+    ("langchain_core", "IncompleteStreamError"): "stream_cut_short",
+    ("langchain_core", "ModelTimeoutError"): "timeout",
+    ("langchain_core", "ModelConnectionError"): "transport",
+    ("langchain_core", "ModelRateLimitError"): "rate_limit",
+    ("langchain_core", "ModelAPIError"): "server_error",
     **{
         (sdk, name): kind
         for sdk in ("openai", "anthropic")
@@ -88,23 +98,31 @@ def understand(error: BaseException, now: float, *, own_timeout: bool) -> Failur
     kind = _kind(type(error))
     if kind == "sdk":
         return _from_sdk(error, now)
-    if kind == "transport":
-        return Failure(True, code=kind)
     if kind is None:
         return None
+    if kind not in ("timeout", "deadline"):
+        return Failure(True, code=kind)
     # `fail_after` and `asyncio.timeout` raise while they handle the cancellation that they caused.
     scoped = error.__context__ is not None and not isinstance(error.__context__, Exception)
     return Failure(True, code="timeout", own_deadline=own_timeout or scoped or kind == "deadline")
 
 
+def known_failure(code: object) -> ProviderError:
+    """For a failure that a provider reports inside an ordinary reply."""
+    return ProviderError(code=str(code) if str(code) in _KNOWN else "unknown")
+
+
 def _from_sdk(error: BaseException, now: float) -> Failure:
     status = getattr(error, "status_code", None)
     # These come from the error's body, so only the ones that we know may reach the ledger.
-    words = [str(getattr(error, name, None)) for name in ("code", "type")]
+    words = [
+        str(getattr(error, name, None))
+        for name in ("code", "provider_error_code", "type", "provider_error_type")
+    ]
     if status is None and len(words[0]) == 3 and words[0].isdecimal():
         status = int(words[0])  # inside a stream, some gateways give the status as the code
     code = next((word for word in words if word in _KNOWN), None)
-    headers: Mapping[str, str] = getattr(getattr(error, "response", None), "headers", {})
+    headers: Mapping[str, str] = getattr(getattr(error, "response", error), "headers", None) or {}
     wait = _seconds(headers.get("retry-after-ms"), now)
     if wait is None or math.isnan(wait):
         return _failure(status, code, _seconds(headers.get("retry-after"), now))

@@ -3,7 +3,7 @@
 from typing import Self
 
 import anyio
-from attrs import define
+from attrs import define, evolve
 from uuid_utils import uuid7
 
 from . import conversation_log
@@ -11,10 +11,13 @@ from .actors.actor import CLOSING
 from .actors.replies import Future
 from .attempt import Attempt, Phase
 from .cursor import Cursor
-from .protocol.errors import GovernorError, Refusal
+from .protocol.codec import tie_key
+from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.host import Complete
 from .protocol.messages import Admit, Errand, Grant, Retry
-from .protocol.values import Prompt, estimate_tokens, text_size
+from .protocol.routes import split_route
+from .protocol.values import AUTO, Prompt, estimate_tokens, text_size
+from .storage import ties
 
 
 @define(weakref_slot=False)
@@ -28,10 +31,36 @@ class Request:
     providers: frozenset[str] | None
     complete: Complete | None = None
     errand: Errand | None = None
+    tied_to: str | None = None
 
     def __aiter__(self) -> "Attempts":
         # An object that only the `for` statement holds, so that leaving the loop is noticed.
         return Attempts(self)
+
+
+async def _pinned(request: Request, request_id: str) -> Request:
+    """The same request, kept to the provider that it is tied to."""
+    runtime, reach, key = request.cursor.runtime, request.providers, tie_key(request.tied_to or "")
+    providers = {split_route(name)[0] for name in reach or ()}
+    route = providers.pop() if len(providers) == 1 else None
+    route = await runtime.read(lambda db: ties.route_of(db, key)) or route
+    if route is None:
+        name = request.model or (
+            request.cursor.state.selection_mode != AUTO and request.cursor.state.manual_route
+        )
+        named = runtime.system.catalogue.names(runtime.system.ledger.policy).resolve(
+            name or AUTO, reach
+        )
+        if isinstance(named, Refusal):
+            why = (
+                "this request refers to a response or signed reasoning from an unknown provider; "
+                'name its route with model="provider:model"'
+            )
+            raise GovernorError(Code.PROVIDER_UNAVAILABLE, why, request_id=request_id)
+        route = named
+    provider = split_route(route)[0]
+    kept = frozenset(name for name in (reach or [provider]) if split_route(name)[0] == provider)
+    return evolve(request, providers=kept, tied_to=None)
 
 
 class Attempts:
@@ -75,6 +104,8 @@ class Attempts:
         system = runtime.system
         if cursor.posted:
             await cursor.catch_up()
+        if request.tied_to is not None:
+            request = self._request = await _pinned(request, self._id)
         self._began = self._began or system.clock.now()
         reply: Future[Grant] = runtime.expect(self._id)
         system.identity.send(

@@ -12,7 +12,6 @@ from .protocol.host import Complete
 from .protocol.messages import Errand, OpenSession, Select
 from .protocol.policy import Policy
 from .protocol.records import OpenedSession, SessionState
-from .protocol.routes import RouteNames
 from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_id
 from .request import Request
 from .runtime import Runtime
@@ -101,13 +100,15 @@ class Session:
         max_output_tokens: int | None = None,
         providers: Iterable[str] | None = None,
         complete: Complete | None = None,
+        tied_to: str | None = None,
         usage_kind: str = CONVERSATION,
     ) -> Request:
         """The attempt loop.
 
         `model` is a route, a bare model id or "auto", for this request alone. `providers` are
-        the only ones that the caller can reach. `complete` serves if the harness has none. Another
-        `usage_kind`, such as "title", marks a call that is no turn and is not retried.
+        the only providers, or routes, that the caller can reach. `complete` serves if the harness
+        has none. `tied_to` keeps the request with the provider that gave `attempt.tie` that token.
+        Another `usage_kind`, such as "title", marks a call that is no turn and is not retried.
         """
         if not isinstance(prompt, Prompt):
             prompt = Prompt(prompt)
@@ -123,7 +124,9 @@ class Session:
             if not is_id(usage_kind):
                 raise ValueError(f"usage_kind is {ID_RULE}")
             errand = Errand(usage_kind)
-        return Request(self._cursor, prompt, model, max_output_tokens, reach, complete, errand)
+        return Request(
+            self._cursor, prompt, model, max_output_tokens, reach, complete, errand, tied_to
+        )
 
     async def select(self, model: str, *, expected_revision: int | None = None) -> None:
         """Store "auto" or a route as this session's choice, from the next attempt on."""
@@ -132,8 +135,7 @@ class Session:
         catalogue = runtime.system.catalogue
 
         def resolve(policy: Policy) -> str | Refusal | None:
-            names = RouteNames(catalogue.merge(policy.models), catalogue.providers)
-            return None if model == AUTO else names.resolve(model)
+            return None if model == AUTO else catalogue.names(policy).resolve(model)
 
         state: SessionState = await runtime.command(
             lambda reply: Select(reply, self.id, resolve, expected_revision)

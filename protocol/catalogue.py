@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from attrs import evolve, field, frozen
 
-from .policy import DEFAULT_CAPABILITIES, ModelPolicy
-from .routes import split_route
+from .policy import DEFAULT_CAPABILITIES, ModelPolicy, Policy
+from .routes import RouteNames, split_route
 from .values import check_count, is_id
 
 
@@ -44,6 +44,9 @@ class Catalogue:
 
     def is_active(self, route: str) -> bool:
         return self.providers is None or split_route(route)[0] in self.providers
+
+    def names(self, policy: Policy) -> RouteNames:
+        return RouteNames(self.merge(policy.models), self.providers)
 
     def merge(self, configured: Mapping[str, ModelPolicy]) -> Mapping[str, ModelPolicy]:
         listed = {

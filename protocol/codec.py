@@ -45,3 +45,7 @@ def digest(document: object) -> str:
     other numbers went through `plain_number`.
     """
     return sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def tie_key(token: str) -> str:
+    return sha256(token.encode(errors="replace")).hexdigest()[:32]

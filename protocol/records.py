@@ -102,6 +102,7 @@ class Charge:
     fallback_index: int
     hold: Hold
     bill: Bill
+    ties: tuple[str, ...] = ()
 
 
 @frozen

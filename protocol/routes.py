@@ -11,6 +11,11 @@ def split_route(route: str) -> tuple[str, str]:
     return provider, model
 
 
+def is_within(route: str, reach: Container[str]) -> bool:
+    """`reach` has providers, routes or both."""
+    return route in reach or split_route(route)[0] in reach
+
+
 class RouteNames:
     """Turns what a user typed, a route or a bare model id, into one route."""
 
@@ -28,7 +33,7 @@ class RouteNames:
         readings = self.readings(name)
         for within in (self._active, providers):
             if len(readings) > 1 and within is not None:
-                readings = [r for r in readings if split_route(r)[0] in within] or readings
+                readings = [r for r in readings if is_within(r, within)] or readings
         match readings:
             case [route]:
                 return route

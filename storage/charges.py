@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ..protocol.records import Bill, Charge, Hold
 from ..protocol.values import Usage
-from . import tasks
+from . import tasks, ties
 from .accounts import Accounts
 from .sql import Bulk, Db, Row
 
@@ -56,6 +56,7 @@ def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
     db.bulk(_RECORD, [_row(charge) for charge in by_key.values()])
     db.bulk(_RELEASE, list(by_key))
     tasks.add(db, by_key.values())
+    ties.remember(db, by_key.values())
 
 
 def _row(charge: Charge) -> Row:

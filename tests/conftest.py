@@ -16,6 +16,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ.update(
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    LANGSMITH_TRACING="false",
+)
 for name in list(os.environ):
     if name.lower().endswith("_proxy"):  # tests talk to loopback only
         del os.environ[name]

@@ -39,7 +39,12 @@ async def test_a_call_returns_the_sdks_own_types(world, simulator, sdk):
             text = [chunk.choices[0].delta.content or "" async for chunk in stream]
         assert "".join(text) == "tok " * 20
         assert (await ask(completions, True, stream_options={"include_usage": True}))[-1].usage
-    assert simulator.calls[0].body == {"model": "a", "messages": HELLO, "temperature": 0.5}
+    assert simulator.calls[0].body == {
+        "model": "a",
+        "messages": HELLO,
+        "temperature": 0.5,
+        "stream": False,
+    }
     assert simulator.calls[1].body["messages"] == HELLO
     assert world.spent() == simulator.tokens_served / 1000 > 0
     assert [row["finish_kind"] for row in world.usage()] == ["stop"] * 3

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...protocol.decision import Reason
 from ...protocol.policy import DEFAULT_CAPABILITIES, ModelPolicy
-from ...protocol.routes import RouteNames, split_route
+from ...protocol.routes import RouteNames, is_within
 
 
 class Needs(NamedTuple):
@@ -35,7 +35,7 @@ def exclusion(
     route: str, model: ModelPolicy | None, needs: Needs, allowed: set[str] | None
 ) -> Reason | None:
     """The first reason why the route cannot serve. No `model`: it is gone or inactive."""
-    reachable = needs.providers is None or split_route(route)[0] in needs.providers
+    reachable = needs.providers is None or is_within(route, needs.providers)
     if model is None or not reachable:
         return "not_active_provider"
     if not model.enabled:

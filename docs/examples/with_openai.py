@@ -7,7 +7,7 @@ from llm_governor import open_governor
 from llm_governor.harness.openai import govern
 from llm_governor.simulator import Simulator
 
-CONFIG = {"models": {"openai:gpt-5": {"quality": 95}}}
+CONFIG = {"models": {"openai:example-model": {"quality": 95}}}
 
 
 async def main(url):

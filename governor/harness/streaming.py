@@ -1,27 +1,20 @@
 """A provider's stream under the attempt loop, whatever its protocol."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import suppress
-from types import AsyncGeneratorType, TracebackType
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from inspect import isasyncgen
+from types import AsyncGeneratorType
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 import anyio
-from attrs import define
 
 from ..attempt import Attempt
-from ..request import Request
+from ..blocking import drive
 
 E = TypeVar("E")
 
 _LAST_WORD_SECONDS = 2
-
-
-class Upstream(Protocol):
-    response: Any
-
-    async def __anext__(self) -> Any: ...
-
-    async def close(self) -> None: ...
 
 
 class Reader(Protocol):
@@ -40,28 +33,91 @@ class Reader(Protocol):
         """The body is over. Raises if it was empty or cut short."""
 
 
-Opener = Callable[[Attempt], Awaitable[tuple[Upstream, Reader]]]
+Opener = Callable[[Attempt], Awaitable[tuple[Any, Reader]]]
+"""Makes the call. Returns the SDK's stream, and a reader for it."""
 
 
-@define
-class _Live:
-    attempt: Attempt
-    upstream: Upstream
+class _Relay:
+    """What the async and the blocking stream share. The second runs the same coroutines through
+    `drive`, and so has its own two ways to wait."""
+
+    def __init__(self, request: Any, open_stream: Opener) -> None:
+        self._runtime = request.cursor.runtime
+        self._live: list[tuple[Attempt, Any]] = []
+        # Not a method of this object, whose finalizer must run as soon as the caller drops it.
+        relay = _relay(request, open_stream, self._live, type(self))
+        self._events = cast("AsyncGeneratorType[Any]", relay)
+        self._closed = self._left = False
+
+    async def open(self) -> Self:
+        await anext(self._events)
+        return self
+
+    @staticmethod
+    def _pull(upstream: Any) -> Callable[[], Awaitable[Any]]:
+        return upstream.__anext__  # type: ignore[no-any-return]
+
+    @staticmethod
+    async def _hang_up(upstream: Any) -> None:
+        with anyio.CancelScope(shield=True):
+            if not isasyncgen(upstream):
+                await upstream.close()
+                return
+            # A framework's generator may leave its response open when it is closed. Cancelling it
+            # while it reads reaches the SDK's own clean-up.
+            with anyio.move_on_after(0), suppress(Exception):
+                async for _ in upstream:
+                    pass
+            await upstream.aclose()
+
+    @staticmethod
+    def _briefly() -> AbstractContextManager[object]:
+        return anyio.move_on_after(_LAST_WORD_SECONDS)
+
+    async def _next(self) -> Any:
+        try:
+            return await self._events.__anext__()
+        except Exception:
+            if self._left:
+                raise RuntimeError("this stream was closed when its loop was left") from None
+            if self._closed:
+                raise StopAsyncIteration from None
+            raise
+
+    async def _close(self) -> None:
+        self._closed = True
+        if not self._events.ag_running:
+            return await self._events.aclose()
+        # Another task waits for the next event. Closing the response ends that wait.
+        attempt, upstream = self._live[0]
+        attempt.abandon()
+        return await self._hang_up(upstream)
+
+    @property
+    def _is_open(self) -> bool:
+        return self._events.ag_frame is not None and not self._closed
 
 
-async def _relay(request: Request, open_stream: Opener, live: list[_Live]) -> AsyncGenerator[Any]:
+async def _relay(
+    request: Any, open_stream: Opener, live: list[tuple[Attempt, Any]], manner: type[_Relay]
+) -> AsyncGenerator[Any]:
     """Yields None when the first response is open, and then the events."""
     async for attempt in request:
         async with attempt:
             upstream, reader = await open_stream(attempt)
+            pull, read = manner._pull(upstream), reader.read
             try:
-                first, live[:] = not live, [_Live(attempt, upstream)]
+                first, live[:] = not live, [(attempt, upstream)]
                 if first:
                     yield None
                 # Opening events wait for the first output: until then another route can take over.
                 held = []
-                while (event := await anext(upstream, None)) is not None:
-                    if reader.read(event):
+                while True:
+                    try:
+                        event = await pull()
+                    except StopAsyncIteration:
+                        break
+                    if read(event):
                         held.append(event)
                     while held and reader.has_output:
                         yield held.pop(0)
@@ -71,80 +127,46 @@ async def _relay(request: Request, open_stream: Opener, live: list[_Live]) -> As
             except GeneratorExit:
                 if not reader.finished:
                     raise
-                await _read_usage(upstream, reader)
+                # Callers often stop at the finish reason, one event before the exact count.
+                with manner._briefly(), suppress(Exception):
+                    with suppress(StopAsyncIteration):
+                        while True:
+                            read(await pull())
+                    reader.end()
                 return
             finally:
-                with anyio.CancelScope(shield=True):
-                    await upstream.close()
+                await manner._hang_up(upstream)
 
 
-async def _read_usage(upstream: Upstream, reader: Reader) -> None:
-    """Callers often stop at the finish reason, one event before the exact count."""
-    with anyio.move_on_after(_LAST_WORD_SECONDS), suppress(Exception):
-        while (event := await anext(upstream, None)) is not None:
-            reader.read(event)
-        reader.end()
-
-
-class Stream(Generic[E]):
+class Stream(_Relay, Generic[E]):
     """Settles its attempt and closes its response however the caller leaves it."""
 
-    def __init__(self, request: Request, open_stream: Opener) -> None:
-        self._runtime = request.cursor.runtime
-        self._live: list[_Live] = []
-        self._events = cast("AsyncGeneratorType[Any]", _relay(request, open_stream, self._live))
-        self._loops = 0
-        self._closed = False
-
-    async def open(self) -> Self:
-        await anext(self._events)
-        return self
+    _loops = 0
 
     @property
     def response(self) -> Any:
         """The HTTP response of the current attempt."""
-        return self._live[0].upstream.response
+        return self._live[0][1].response
 
-    async def __anext__(self) -> E:
-        try:
-            event: E = await anext(self._events)
-        except Exception:
-            if self._closed:
-                raise StopAsyncIteration from None
-            raise
-        return event
+    __anext__ = _Relay._next
+    close = aclose = _Relay._close
 
     def __aiter__(self) -> AsyncIterator[E]:
         return _Loop(self)
 
-    async def close(self) -> None:
-        self._closed = True
-        if not self._events.ag_running:
-            return await self._events.aclose()
-        # Another task waits for the next event. Closing the response ends that wait.
-        self._live[0].attempt.abandon()
-        return await self._live[0].upstream.close()
-
-    aclose = close
-
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        await self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self._close()
 
     def _let_go(self) -> None:
         def close_if_unread() -> None:
             if not self._loops and not self._events.ag_running and not self._closed:
-                self._closed = True
-                self._runtime.clean_up(self.close)
+                self._closed = self._left = True
+                self._runtime.clean_up(self._close)
 
-        if self._events.ag_frame is not None and not self._closed:
+        if self._is_open:
             self._runtime.soon(close_if_unread)
 
     __del__ = _let_go
@@ -161,8 +183,74 @@ class _Loop(Generic[E]):
         return self
 
     def __anext__(self) -> Awaitable[E]:
-        return self._stream.__anext__()
+        return self._stream._next()
 
     def __del__(self) -> None:
         self._stream._loops -= 1
         self._stream._let_go()
+
+
+class BlockingStream(_Relay, Generic[E]):
+    @staticmethod
+    def _pull(upstream: Any) -> Callable[[], Awaitable[Any]]:
+        async def pull() -> Any:
+            if (event := next(upstream, None)) is None:
+                raise StopAsyncIteration
+            return event
+
+        return pull
+
+    @staticmethod
+    async def _hang_up(upstream: Any) -> None:
+        upstream.close()
+
+    @staticmethod
+    def _briefly() -> AbstractContextManager[object]:
+        return nullcontext()  # the client's own time-out is the bound
+
+    @property
+    def response(self) -> Any:
+        return _Response(self)
+
+    def __next__(self) -> E:
+        try:
+            event: E = drive(self._next())
+        except StopAsyncIteration:
+            raise StopIteration from None
+        return event
+
+    def __iter__(self) -> Iterator[E]:
+        try:
+            while (event := next(self, None)) is not None:
+                yield event
+        finally:
+            self._let_go()
+
+    def close(self) -> None:
+        drive(self._close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _let_go(self) -> None:
+        """The collector may call this on the governor's own thread, which must not block."""
+        if self._is_open:
+            self._closed = self._left = True
+            runtime = self._runtime
+            runtime.soon(lambda: runtime.clean_up(partial(anyio.to_thread.run_sync, self.close)))
+
+    __del__ = _let_go
+
+
+class _Response:
+    """The current attempt's HTTP response. The SDK's helpers close a stream by closing this."""
+
+    def __init__(self, stream: BlockingStream[Any]) -> None:
+        self._stream = stream
+        self.close = stream.close
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream._live[0][1].response, name)

@@ -1,12 +1,9 @@
 """Replies in the Chat Completions protocol."""
 
-import json
+import secrets
 from collections.abc import Iterator
-from typing import Any
 
-from .script import Call, Reply
-
-Json = dict[str, Any]
+from .script import Call, Json, Reply
 
 
 def error(reply: Reply) -> Json:
@@ -14,28 +11,33 @@ def error(reply: Reply) -> Json:
 
 
 def _usage(call: Call, reply: Reply) -> Json | None:
-    if reply.usage is False:
-        return None
-    if reply.usage is True:
-        prompt = reply.input_tokens
-        if prompt is None:
-            prompt = len(json.dumps(call.body["messages"], ensure_ascii=False)) // 4
-        usage = {"prompt_tokens": prompt, "completion_tokens": reply.output_tokens}
-        usage["total_tokens"] = prompt + reply.output_tokens
-    else:
-        usage = dict(reply.usage)
-    call.tokens = usage.get("total_tokens", 0)
-    return usage
+    prompt = reply.input_for(call) + reply.cached_tokens
+    usual = {
+        "prompt_tokens": prompt,
+        "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+        "completion_tokens": reply.output_tokens,
+        "total_tokens": prompt + reply.output_tokens,
+    }
+    return reply.count(call, usual)
 
 
 def _envelope(call: Call, kind: str, choice: Json | None) -> Json:
     choices = [] if choice is None else [{"index": 0, "finish_reason": None, **choice}]
-    return {"id": "sim", "object": kind, "created": 0, "model": call.model, "choices": choices}
+    return {"id": "sim", "object": kind, "created": 1, "model": call.model, "choices": choices}
 
 
 def _tool_calls(reply: Reply) -> Json:
     function = {"name": reply.tool, "arguments": "{}"}
-    return {"tool_calls": [{"index": 0, "id": "call_1", "type": "function", "function": function}]}
+    return {
+        "tool_calls": [
+            {
+                "index": 0,
+                "id": f"call_{secrets.token_hex(4)}",
+                "type": "function",
+                "function": function,
+            }
+        ]
+    }
 
 
 def _finish(reply: Reply) -> str:
@@ -56,7 +58,7 @@ def events(call: Call, reply: Reply) -> Iterator[Json | str]:
 
     yield chunk({"delta": {"role": "assistant", "content": ""}})
     deltas = [_tool_calls(reply)] if reply.tool else [{"content": text} for text in reply.pieces]
-    for delta in deltas[: reply.fault_after] if reply.fault else deltas:
+    for delta in reply.before_fault(deltas):
         yield chunk({"delta": delta})
     if reply.fault == "error":
         yield error(reply)

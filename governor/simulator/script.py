@@ -1,10 +1,14 @@
 """What the simulator is told to do, and what it did."""
 
+import json
 import threading
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from attrs import Factory, define, field, frozen
+
+T = TypeVar("T")
+Json = dict[str, Any]
 
 
 @frozen(kw_only=True)
@@ -20,6 +24,8 @@ class Reply:
     gate: threading.Event | None = None  # the response does not begin until this is set
     output_tokens: int = 20
     input_tokens: int | None = None  # by default, a quarter of the messages' length
+    cached_tokens: int = 0  # read from the cache, beside the input
+    signature: str | None = None  # add signed reasoning (Messages, and whole Responses)
     text: str | None = None  # by default, one four-letter word for each output token
     tool: str | None = None  # call this tool instead of answering
     usage: Mapping[str, Any] | bool = True  # False leaves it out, and a mapping is sent as it is
@@ -30,6 +36,23 @@ class Reply:
     @property
     def pieces(self) -> list[str]:
         return ["tok "] * self.output_tokens if self.text is None else [self.text]
+
+    def before_fault(self, pieces: list[T]) -> list[T]:
+        return pieces[: self.fault_after] if self.fault else pieces
+
+    def input_for(self, call: "Call") -> int:
+        if self.input_tokens is not None:
+            return self.input_tokens
+        asked = call.body.get("messages") or call.body.get("input") or []
+        return len(json.dumps(asked, ensure_ascii=False)) // 4
+
+    def count(self, call: "Call", usual: Json) -> Json | None:
+        """The usage to send, which the call keeps count of."""
+        if self.usage is False:
+            return None
+        usage = usual if self.usage is True else dict(self.usage)
+        call.tokens = usage.get("total_tokens") or sum(n for n in usage.values() if type(n) is int)
+        return usage
 
 
 @define

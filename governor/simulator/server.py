@@ -10,12 +10,13 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from . import chat
-from .script import Call, Reply
+from . import chat, messages, responses
+from .script import Call, Json, Reply
 
 Behaviour = Reply | Callable[[dict[str, Any]], Reply]
 
 _POLL_SECONDS = 0.01
+_PROTOCOLS = {"completions": chat, "responses": responses, "messages": messages}
 
 
 class Simulator:
@@ -106,7 +107,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))))
-        if not self.path.partition("?")[0].endswith("/chat/completions"):
+        self._speech: Any = _PROTOCOLS.get(self.path.partition("?")[0].rpartition("/")[2])
+        if self._speech is None:
             return self.send_error(404)
         call, reply = self.server.simulator._receive(body)
         try:
@@ -123,13 +125,13 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.delay:
             stopping.wait(reply.delay)
         if reply.status != 200:
-            self._send(reply, chat.error(reply))
+            self._send(reply, self._speech.error(reply))
         elif call.body.get("stream"):
             self._stream(call, reply)
         elif reply.fault:
             self._break_off(reply)
         else:
-            self._send(reply, chat.whole(call, reply))
+            self._send(reply, self._speech.whole(call, reply))
 
     def _begin(self, reply: Reply, headers: dict[str, str]) -> None:
         self.send_response(reply.status)
@@ -137,15 +139,17 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
 
-    def _send(self, reply: Reply, document: chat.Json) -> None:
+    def _send(self, reply: Reply, document: Json) -> None:
         body = json.dumps(document).encode()
         self._begin(reply, {"content-type": "application/json", "content-length": str(len(body))})
         self.wfile.write(body)
 
     def _stream(self, call: Call, reply: Reply) -> None:
         self._begin(reply, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
-        for event in chat.events(call, reply):
-            data = f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+        for event in self._speech.events(call, reply):
+            line = event if isinstance(event, str) else json.dumps(event)
+            name = f"event: {event['type']}\n" if self._speech is not chat else ""
+            data = f"{name}data: {line}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
             if reply.chunk_delay:
                 self.server.stopping.wait(reply.chunk_delay)

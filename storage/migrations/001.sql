@@ -63,6 +63,12 @@ CREATE TABLE tasks (
     PRIMARY KEY (family, scope)
 ) WITHOUT ROWID;
 
+CREATE TABLE ties (
+    key TEXT NOT NULL PRIMARY KEY,
+    route_id TEXT NOT NULL,
+    created_at INTEGER NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE classifier_cache (
     key TEXT NOT NULL PRIMARY KEY,
     body BLOB NOT NULL,

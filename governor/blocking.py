@@ -1,0 +1,137 @@
+"""The same governor for a synchronous program. It runs on a thread of its own, and any other
+thread may use it."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from . import attempt, governor, session, task
+from .actors.actor import CLOSING
+from .config_file import ConfigSource
+
+T = TypeVar("T")
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that blocks and never suspends. This lets an adapter be written once."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    raise RuntimeError("a blocking call tried to await")
+
+
+class _Front:
+    """Has the members of its async twin. Each method waits for its result."""
+
+    def __init__(self, portal: BlockingPortal, twin: Any) -> None:
+        self._portal = portal
+        self._twin = twin
+
+    def _call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        try:
+            future = self._portal.start_task_soon(partial(function, *arguments, **options))
+        except RuntimeError:
+            raise CLOSING.error() from None
+        try:
+            result = future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+        front = _FRONTS.get(type(result))
+        return front(self._portal, result) if front else result
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._twin, name)
+        return partial(self._call, member) if callable(member) else member
+
+
+class Governor(_Front):
+    @property
+    def admin(self) -> Any:
+        return _Front(self._portal, self._twin.admin)
+
+
+class Session(_Front):
+    def request(self, *arguments: Any, **options: Any) -> "Request":
+        return Request(self._portal, self._twin.request(*arguments, **options))
+
+
+class Request(_Front):
+    """`for attempt in request: with attempt: ...`"""
+
+    def __iter__(self) -> "_Attempts":
+        return _Attempts(self._portal, self._twin)
+
+    __aiter__ = __iter__  # for `drive`
+
+
+class _Attempts(_Front):
+    _attempts: Any = None
+    _last: "Attempt | None" = None
+
+    async def _next(self) -> Any:
+        self._attempts = self._attempts or aiter(self._twin)
+        return await anext(self._attempts, None)
+
+    def __next__(self) -> "Attempt":
+        if self._last is None or not self._last.is_final:
+            following: Attempt | None = self._call(self._next)
+            self._last = following
+            if following is not None:
+                return following
+        raise StopIteration
+
+    async def __anext__(self) -> "Attempt":
+        if (following := next(self, None)) is None:
+            raise StopAsyncIteration
+        return following
+
+
+class Attempt(_Front):
+    def __init__(self, portal: BlockingPortal, twin: attempt.Attempt) -> None:
+        super().__init__(portal, twin)
+        # These touch nothing but the attempt, so they need no trip to the governor's thread.
+        self.output, self.report, self.tie = twin.output, twin.report, twin.tie
+        self.own_timeout = self.is_final = False
+
+    def __enter__(self) -> Self:
+        drive(self._twin.__aenter__())
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        self._twin.own_timeout = self.own_timeout
+        recovers = not self._twin.ended and self._call(self._twin.__aexit__, kind, error, traceback)
+        self.is_final = not recovers
+        return bool(recovers)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *ending: Any) -> bool:
+        return self.__exit__(*ending)
+
+
+_FRONTS: dict[type, Callable[[BlockingPortal, Any], _Front]] = {
+    session.Session: Session,
+    attempt.Attempt: Attempt,
+    task.Task: _Front,
+}
+
+
+@contextmanager
+def open_governor(config: ConfigSource, **options: Any) -> Iterator[Governor]:
+    """As `llm_governor.open_governor`, with no `async` or `await` anywhere."""
+    with (
+        start_blocking_portal(name="llm-governor") as portal,
+        portal.wrap_async_context_manager(governor.open_governor(config, **options)) as twin,
+    ):
+        yield Governor(portal, twin)

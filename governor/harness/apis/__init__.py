@@ -1,0 +1,77 @@
+"""The providers' protocols: what a request asks, and what a reply says of itself.
+
+Each module has the members of `Api`. None imports an SDK.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ...attempt import Attempt
+from ...protocol.errors import ProviderError
+from ...protocol.values import Usage
+from ..messages import Conversation, field
+from ..streaming import Reader
+
+Body = Mapping[str, Any]
+
+_FINISH_KINDS = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "completed"), "stop"),
+    **dict.fromkeys(("function_call", "tool_use", "tool_call"), "tool_calls"),
+    **dict.fromkeys(("max_tokens", "max_output_tokens"), "length"),
+    "refusal": "content_filter",
+}
+
+
+class Api(Protocol):
+    LIMIT_KEYS: tuple[str, ...]
+    """The keys that limit the output. The first is the one to add if the body has none."""
+
+    def conversation(self, body: Body) -> Conversation: ...
+
+    def extras(self, body: Body, finalize: bool) -> Body: ...
+
+    def read_reply(self, attempt: Attempt, reply: Any) -> None: ...
+
+    def reader(self, attempt: Attempt, body: Body) -> Reader: ...
+
+
+def usage_including_cache(
+    prompt: Any, output: Any, read: Any, written: Any, reasoning: Any, total: Any = None
+) -> Usage | None:
+    """From counts whose input includes the cache. None if there are none that make sense."""
+    if prompt is None and output is None:
+        return None
+    try:
+        prompt, read, written = prompt or 0, read or 0, written or 0
+        # Some providers count reasoning beside the output, not in it. The total tells which.
+        output = max(output or 0, (total or 0) - prompt)
+        return Usage(max(0, prompt - read - written), output, read, written, reasoning or 0)
+    except (TypeError, ValueError):
+        return None
+
+
+def openai_usage(usage: object, input: str, output: str) -> Usage | None:
+    """Its two APIs differ only in what they call the input and the output."""
+    details = field(usage, f"{input}_tokens_details")
+    return usage_including_cache(
+        field(usage, f"{input}_tokens"),
+        field(usage, f"{output}_tokens"),
+        field(usage, "prompt_cache_hit_tokens") or field(details, "cached_tokens"),
+        field(details, "cache_write_tokens"),
+        field(field(usage, f"{output}_tokens_details"), "reasoning_tokens"),
+        field(usage, "total_tokens"),
+    )
+
+
+def cut_short() -> ProviderError:
+    return ProviderError(code="stream_cut_short")
+
+
+def conclude(attempt: Attempt, finish: str | None, has_output: bool, calls: bool = False) -> None:
+    """The provider has said all that it will. Raises if that was no answer."""
+    finish = _FINISH_KINDS.get(finish or "", finish)
+    attempt.report(None, finish="tool_calls" if calls and finish == "stop" else finish)
+    if finish == "error":
+        raise ProviderError(code="server_error")
+    if not has_output and finish in (None, "stop"):
+        raise ProviderError(code="empty_response")

@@ -1,0 +1,99 @@
+"""Chat Completions."""
+
+from typing import Any
+
+from ...attempt import Attempt
+from ..messages import Conversation, field
+from . import Body, conclude, cut_short, openai_usage
+
+LIMIT_KEYS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
+_CHOICE_KEYS = {"tools": "tool_choice", "functions": "function_call"}
+_RARE = ("tool_calls", "function_call", "refusal", "audio")
+
+
+def conversation(body: Body) -> Conversation:
+    return Conversation(body["messages"], body.get("tools") or body.get("functions"))
+
+
+def extras(body: Body, finalize: bool) -> Body:
+    # The tools stay declared, since the history refers to them.
+    added: dict[str, Any] = {
+        key: "none" for name, key in _CHOICE_KEYS.items() if finalize and body.get(name)
+    }
+    if body.get("stream"):
+        added["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
+    return added
+
+
+def _call_text(message: object) -> str:
+    calls = [
+        field(call, "function") or field(call, "custom")
+        for call in field(message, "tool_calls") or ()
+    ]
+    if legacy := field(message, "function_call"):
+        calls.append(legacy)
+    # A call that has only its id so far is output too.
+    return "".join(
+        "".join(field(call, name) or "" for name in ("name", "arguments", "input")) or " "
+        for call in calls
+    )
+
+
+def _output(message: Any) -> str:
+    """All that a message or a delta says: text, reasoning, a refusal, audio or a tool call."""
+    if message is None:
+        return ""
+    known, extra = message.__dict__, message.__pydantic_extra__ or {}
+    content = known.get("content") or ""
+    if not extra and not any(map(known.get, _RARE)):
+        return str(content)
+    said = (
+        content,
+        known.get("refusal"),
+        extra.get("reasoning_content") or extra.get("reasoning"),
+        _call_text(message),
+        " " if known.get("audio") or extra.get("audio") or extra.get("images") else "",
+    )
+    return "".join(str(part) for part in said if part)
+
+
+def read_reply(attempt: Attempt, reply: Any) -> None:
+    attempt.report(openai_usage(field(reply, "usage"), "prompt", "completion"))
+    choices = field(reply, "choices") or ()
+    finish = field(choices[0], "finish_reason") if choices else None
+    conclude(attempt, finish, any(_output(field(choice, "message")) for choice in choices))
+
+
+class ChunkReader:
+    def __init__(self, attempt: Attempt, body: Body) -> None:
+        self._attempt = attempt
+        self._show_usage = field(body.get("stream_options"), "include_usage")
+        self._finishes: dict[int, str | None] = {}
+        self.has_output = False
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._finishes) and all(self._finishes.values())
+
+    def read(self, event: Any) -> bool:
+        for choice in event.choices or ():
+            if text := _output(choice.delta):
+                self.has_output = True
+                self._attempt.output(text)
+            if not self._finishes.get(choice.index):
+                self._finishes[choice.index] = choice.finish_reason
+        if event.usage is None:
+            return True
+        if usage := openai_usage(event.usage, "prompt", "completion"):
+            self._attempt.report(usage)
+        # We asked for this chunk. A caller that did not may index its empty `choices`.
+        return bool(self._show_usage or event.choices)
+
+    def end(self) -> None:
+        if not self.finished:
+            raise cut_short()
+        conclude(self._attempt, next(iter(self._finishes.values())), self.has_output)
+
+
+def reader(attempt: Attempt, body: Body) -> ChunkReader:
+    return ChunkReader(attempt, body)

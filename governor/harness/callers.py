@@ -1,0 +1,45 @@
+"""From a framework's run context to a session."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import TypeVar
+
+from ..governor import Governor
+from ..protocol.routes import split_route
+from ..session import Session
+
+M = TypeVar("M")
+
+_KEPT = 1024
+
+
+class Callers:
+    """Keeps the latest sessions open. Each attempt checks its binding all the same."""
+
+    def __init__(self, source: Governor | Session) -> None:
+        if not isinstance(source, Governor | Session):
+            raise TypeError(
+                "govern() takes the governor from open_governor, or one of its sessions"
+            )
+        self._source = source
+        self._open: OrderedDict[tuple[str, str | None], Session] = OrderedDict()
+
+    async def session(self, conversation: object, user: object) -> Session:
+        """With no conversation, all of a user's calls share one session."""
+        if isinstance(self._source, Session):
+            return self._source
+        user_id = None if user is None else str(user)
+        key = f"user:{user_id or ''}" if conversation is None else str(conversation), user_id
+        if (session := self._open.get(key)) is None:
+            session = self._open[key] = await self._source.session(key[0], user=user_id)
+            if len(self._open) > _KEPT:
+                self._open.popitem(last=False)
+        else:
+            self._open.move_to_end(key)
+        return session
+
+
+def by_route(models: Mapping[str, M]) -> dict[str, M]:
+    if not models or not all(all(split_route(route)) for route in models):
+        raise ValueError('give the models by route, as {"provider:model": model}')
+    return dict(models)

@@ -1,0 +1,258 @@
+"""Govern LangChain, as a chat model.
+
+Middleware would not do: it sees no chunks, and summarisation and tool selection call their model
+directly.
+"""
+
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.messages.ai import add_usage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from ..attempt import Attempt
+from ..governor import Governor
+from ..protocol.errors import rival_owner
+from ..protocol.values import Usage
+from ..request import Request
+from ..session import Session
+from .apis import conclude, cut_short, usage_including_cache
+from .callers import Callers, by_route
+from .messages import Conversation, field, tie_of
+from .streaming import Stream
+
+_LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason", "status")
+_GOVERNED_KEYS = {"model", "model_name", "background"}
+
+
+def govern(
+    governor: Governor | Session, models: Mapping[str, BaseChatModel], *, model: str | None = None
+) -> BaseChatModel:
+    """A chat model for `create_agent`, or to call directly. `models` maps routes to real ones.
+
+    The user is the runtime context's `user_id`, or else the config's. The session is its
+    `thread_id`. `model` is a route or "auto", or None for the session's selection.
+    """
+    ready = {}
+    for route, each in by_route(models).items():
+        if isinstance(each, GovernedChatModel):  # unwrapped, so that it is billed once
+            each = each.models[route]
+        if getattr(each, "max_retries", 0) != 0:
+            raise rival_owner(f"the model for {route} (construct it with max_retries=0)")
+        if not getattr(each, "stream_usage", True):
+            each = each.model_copy(update={"stream_usage": True})
+        ready[route] = each
+    return GovernedChatModel(callers=Callers(governor), models=ready, choice=model)
+
+
+def _caller(config: RunnableConfig | None) -> tuple[object, object]:
+    configurable = ensure_config(config).get("configurable") or {}
+    user = None
+    if runtimes := sys.modules.get("langgraph.runtime"):
+        with suppress(RuntimeError):  # outside a graph
+            user = field(field(runtimes.get_runtime(), "context"), "user_id")
+    return configurable.get("thread_id"), configurable.get("user_id") if user is None else user
+
+
+class GovernedChatModel(BaseChatModel):
+    callers: Any
+    models: Any
+    choice: str | None
+
+    @property
+    def _llm_type(self) -> str:
+        return "llm-governor"
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, Any]:
+        """They are bound to the real model once it is chosen."""
+        return self.bind(
+            tools=[convert_to_openai_tool(tool) for tool in tools], tool_options=options
+        )
+
+    # The hooks below are not given the config, so these two pass on who is calling.
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
+        return await super().ainvoke(input, config, caller=_caller(config), **options)
+
+    def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return super().astream(input, config, caller=_caller(config), **options)
+
+    def _generate(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("a governed chat model is async: use ainvoke or astream")
+
+    async def _request(self, messages: list[BaseMessage], options: dict[str, Any]) -> Request:
+        if overridden := _GOVERNED_KEYS.intersection(
+            [*options, *(options.get("extra_body") or ())]
+        ):
+            raise ValueError(f"a governed call cannot set {', '.join(sorted(overridden))}")
+        session: Session = await self.callers.session(
+            *(options.pop("caller", None) or _caller(None))
+        )
+        conversation = Conversation(messages, options.get("tools"))
+        tie = options.get("previous_response_id") or conversation.tie
+        if any(getattr(each, "use_previous_response_id", False) for each in self.models.values()):
+            tie = next(filter(None, map(_response_id, reversed(messages))), tie)
+        return session.request(
+            conversation.prompt,
+            model=self.choice,
+            max_output_tokens=next(filter(None, map(options.get, _LIMIT_KEYS)), None),
+            providers=self.models,
+            tied_to=tie,
+        )
+
+    def _prepare(self, attempt: Attempt, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        model, options = self.models[attempt.route], dict(options)
+        binding, tools = dict(options.pop("tool_options", {})), options.pop("tools", None)
+        binding.pop("ls_structured_output_format", None)
+        attempt.own_timeout = options.get("timeout") is not None
+        if tools:
+            # A forced tool is how structured output is asked for, so it is the last answer.
+            if attempt.finalize and binding.get("tool_choice") in (None, "auto"):
+                anthropic = "anthropic" in model._llm_type
+                binding["tool_choice"] = {"type": "none"} if anthropic else "none"
+            options |= model.bind_tools(tools, **binding).kwargs
+        else:
+            options |= {name: value for name, value in binding.items() if name != "tool_choice"}
+        if attempt.max_output_tokens is not None:
+            limits = [name for name in _LIMIT_KEYS if name in options] or _LIMIT_KEYS[:1]
+            options |= dict.fromkeys(limits, attempt.max_output_tokens)
+        return model, options
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **options: Any,
+    ) -> ChatResult:
+        async for attempt in await self._request(messages, options):
+            async with attempt:
+                model, sent = self._prepare(attempt, options)
+                result: ChatResult = await model._agenerate(messages, stop, **sent)
+                first = result.generations[0]
+                message: Any = first.message
+                attempt.report(_usage(message.usage_metadata))
+                _note_ties(attempt, message)
+                finish = _finish(first) or _finish_in(result.llm_output)
+                conclude(attempt, finish, bool(_text(message)), bool(message.tool_calls))
+        return result
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **options: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        async def open_stream(attempt: Attempt) -> tuple[Any, _ChunkReader]:
+            model, sent = self._prepare(attempt, options)
+            return model._astream(messages, stop, **sent), _ChunkReader(attempt)
+
+        stream: Stream[ChatGenerationChunk] = Stream(
+            await self._request(messages, options), open_stream
+        )
+        async with await stream.open():
+            while (chunk := await anext(stream, None)) is not None:
+                yield chunk
+
+
+class _ChunkReader:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._usage: Any = None
+        self._finish: str | None = None
+        self.has_output = self.finished = self._calls = False
+
+    def read(self, event: Any) -> bool:
+        message = event.message
+        if text := _text(message):
+            self.has_output = True
+            self._attempt.output(text)
+        self._calls = self._calls or bool(message.tool_call_chunks)
+        if type(message.content) is not str or "id" in message.response_metadata:
+            _note_ties(self._attempt, message)
+        if message.usage_metadata:  # chunks add up
+            self._usage = add_usage(self._usage, message.usage_metadata)
+            if usage := _usage(self._usage):
+                self._attempt.report(usage)
+        if (event.generation_info or len(message.response_metadata) > 1) and (
+            finish := _finish(event)
+        ):
+            self._finish, self.finished = finish, True
+        return True
+
+    def end(self) -> None:
+        if not self.finished:
+            raise cut_short()
+        conclude(self._attempt, self._finish, self.has_output, self._calls)
+
+
+def _text(message: Any) -> str:
+    """All that it says: text, reasoning, a refusal or a tool call."""
+    content = message.content
+    if content and type(content) is str:
+        return content
+    extra = message.additional_kwargs
+    said = [extra.get("reasoning_content"), extra.get("refusal")]
+    for block in content:
+        said += (
+            [block]
+            if type(block) is str
+            else map(block.get, ("text", "thinking", "reasoning", "refusal", "name"))
+        )
+    for call in (
+        getattr(message, "tool_call_chunks", None)
+        or message.tool_calls + message.invalid_tool_calls
+    ):
+        said += [call.get("name"), call.get("args")]
+    return "".join(str(part) for part in said if part)
+
+
+def _finish_in(details: Mapping[str, Any] | None) -> str | None:
+    word = next(filter(None, map((details or {}).get, _FINISH_KEYS)), None)
+    return None if word in (None, "in_progress") else str(word).lower()
+
+
+def _finish(generation: ChatGeneration) -> str | None:
+    return _finish_in(generation.generation_info) or _finish_in(
+        generation.message.response_metadata
+    )
+
+
+def _response_id(message: BaseMessage) -> str | None:
+    token = str(message.response_metadata.get("id"))
+    return token if token.startswith("resp_") else None
+
+
+def _note_ties(attempt: Attempt, message: BaseMessage) -> None:
+    blocks = () if isinstance(message.content, str) else message.content
+    attempt.tie(_response_id(message), *map(tie_of, blocks))
+
+
+def _usage(usage: Mapping[str, Any] | None) -> Usage | None:
+    if not usage or not usage.get("total_tokens"):  # it fills in zeros for what is missing
+        return None
+
+    def detail(side: str, *endings: str) -> int:
+        """A service tier prefixes these names, and a cache's lifetime renames its writes."""
+        details = usage.get(f"{side}_token_details") or {}
+        return sum(count or 0 for name, count in details.items() if name.endswith(endings))
+
+    return usage_including_cache(
+        usage.get("input_tokens"),
+        usage.get("output_tokens"),
+        detail("input", "cache_read"),
+        detail("input", "cache_creation")
+        or detail("input", "_5m_input_tokens", "_1h_input_tokens"),
+        detail("output", "reasoning"),
+        usage.get("total_tokens"),
+    )

@@ -1,0 +1,114 @@
+"""Reading a conversation, in the shapes that SDKs and frameworks give it. Nothing is changed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import orjson
+
+from ..protocol.values import Prompt, estimate_tokens, text_size
+
+_MESSAGE_TOKENS = 4
+_MEDIA_TOKENS = 1000  # an image or a file, whose encoded size says little about its tokens
+_MAX_DEPTH = 8
+_IMAGES = {"image", "image_url", "input_image", "computer_screenshot"}
+_MEDIA = {"document", "file", "input_file", "input_audio", "audio", "video"}
+_ROLES = {"human": "user", "ai": "assistant", "function": "tool", "developer": "system"}
+
+
+def field(item: object, name: str) -> Any:
+    """Messages and replies come as mappings or as objects."""
+    if type(item) is dict or isinstance(item, Mapping):
+        return item.get(name)
+    return getattr(item, name, None)
+
+
+def json_size(value: object) -> int:
+    try:
+        return len(orjson.dumps(value, default=str))
+    except TypeError:
+        return len(repr(value))
+
+
+def tie_of(block: object) -> str | None:
+    """What in this block only the provider that made it can read."""
+    kind = field(block, "type")
+    if kind in ("reasoning", "item_reference", "compaction"):
+        token = (
+            field(block, "id")
+            or field(block, "signature")
+            or field(field(block, "extras"), "signature")
+        )
+    else:
+        token = field(block, "data" if kind == "redacted_thinking" else "signature")
+    return token if isinstance(token, str) and token else None
+
+
+def _role(message: object) -> str:
+    role = field(message, "role") or field(message, "type") or "item_reference"
+    role = _ROLES.get(role, role)
+    if role in ("user", "assistant", "tool", "system"):
+        return str(role)
+    # An item of the Responses API: a tool's output, or else something that the model made.
+    return "tool" if role.endswith(("_output", "_response")) else "assistant"
+
+
+class Conversation:
+    def __init__(
+        self, messages: str | Iterable[object], tools: object = None, system: object = None
+    ) -> None:
+        self.tie: str | None = None
+        """The latest thing in it that belongs to one provider."""
+        self._new: list[str] = []
+        self._images = self._tool_result = False
+        self._size, self._tokens = json_size(tools) if tools else 0, 0
+        self._content(system, "system", 0)
+        for message in (
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        ):
+            self._message(message)
+        self.prompt = Prompt(
+            "\n".join(self._new),
+            images=self._images,
+            tools=bool(tools),
+            tool_result=self._tool_result,
+            context_tokens=self._tokens + estimate_tokens(self._size),
+        )
+
+    def _message(self, message: object) -> None:
+        role = _role(message)
+        self._tokens += _MESSAGE_TOKENS
+        if role != "system":
+            self._tool_result = role == "tool"
+        if role == "assistant":
+            self._new.clear()
+            self.tie = tie_of(message) or self.tie
+            for name in ("tool_calls", "function_call", "arguments"):
+                if calls := field(message, name):
+                    self._size += json_size(calls)
+        self._content(field(message, "content") or field(message, "output"), role, 0)
+
+    def _content(self, content: Any, role: str, depth: int) -> None:
+        if isinstance(content, str):
+            self._size += text_size(content)
+            if role == "user":
+                self._new.append(content)
+        elif isinstance(content, list | tuple) and depth < _MAX_DEPTH:
+            for block in content:
+                self._content(block, role, depth + 1)
+        elif content is not None:
+            self._block(content, role, depth)
+
+    def _block(self, block: object, role: str, depth: int) -> None:
+        kind, text = field(block, "type"), field(block, "text")
+        if kind in _IMAGES or kind in _MEDIA:
+            # An earlier turn's image counts too, since it is sent again.
+            self._images |= kind in _IMAGES
+            self._tokens += _MEDIA_TOKENS
+        elif isinstance(text, str):
+            self._content(text, role, depth)
+        elif kind == "tool_result" and depth < _MAX_DEPTH:
+            self._tool_result = True
+            self._content(field(block, "content"), "tool", depth + 1)
+        else:
+            self.tie = tie_of(block) or self.tie
+            self._size += json_size(block)

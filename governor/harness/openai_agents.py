@@ -1,0 +1,68 @@
+"""Govern the OpenAI Agents SDK.
+
+Its own models run on a governed `openai` client. That is where a stream that ends early, and
+usage that is missing, can still be seen: the SDK hides both.
+"""
+
+from collections.abc import AsyncIterator, Mapping
+from types import SimpleNamespace
+from typing import Any, Literal
+
+from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
+from agents.items import ModelResponse
+
+from ..protocol.errors import rival_owner
+from ..session import Session
+from . import openai
+
+
+def govern(
+    session: Session,
+    clients: Mapping[str, Any],
+    *,
+    model: str | None = None,
+    api: Literal["chat_completions", "responses"] = "chat_completions",
+) -> Model:
+    """A model for `RunConfig(model=...)`, which then serves every agent of the run.
+
+    `model` is a route or "auto", or None for the session's selection.
+    """
+    kinds = {"chat_completions": OpenAIChatCompletionsModel, "responses": OpenAIResponsesModel}
+    if api not in kinds:
+        raise ValueError(f"api must be one of {', '.join(kinds)}")
+    governed = openai.govern(session, clients)
+    choice = {} if model is None else {"model": model}
+
+    def through(methods: Any) -> SimpleNamespace:
+        async def create(*, model: str, **arguments: Any) -> Any:
+            if arguments.get("stream") is True and api == "chat_completions":
+                arguments["stream_options"] = {"include_usage": True}  # for the run's own totals
+            return await methods.create(**arguments, **choice)
+
+        return SimpleNamespace(create=create)
+
+    client: Any = SimpleNamespace(
+        base_url="llm-governor:",  # so that the SDK adds nothing that only OpenAI takes
+        chat=SimpleNamespace(completions=through(governed.chat.completions)),
+        responses=through(governed.responses),
+    )
+    return _Governed(kinds[api](model or "auto", client))
+
+
+class _Governed(Model):
+    def __init__(self, inner: Model) -> None:
+        self._inner = inner
+
+    async def get_response(self, *arguments: Any, **options: Any) -> ModelResponse:
+        _refuse_rival(*arguments, *options.values())
+        return await self._inner.get_response(*arguments, **options)
+
+    def stream_response(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
+        _refuse_rival(*arguments, *options.values())
+        return self._inner.stream_response(*arguments, **options)
+
+
+def _refuse_rival(*arguments: object) -> None:
+    for settings in arguments:
+        if isinstance(settings, ModelSettings) and settings.retry and settings.retry.max_retries:
+            raise rival_owner("ModelSettings.retry")

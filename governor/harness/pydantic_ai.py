@@ -1,0 +1,300 @@
+"""Govern pydantic-ai, as a capability."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    ModelFallback,
+    RetryOnModelErrors,
+)
+from pydantic_ai.exceptions import RetryModelRequest, UserError
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestContext, StreamedResponse
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+from ..attempt import Attempt
+from ..governor import Governor
+from ..protocol.errors import GovernorError, rival_owner
+from ..protocol.values import Usage
+from ..session import Session
+from .apis import conclude, cut_short, usage_including_cache
+from .callers import Callers, by_route
+from .messages import Conversation
+
+
+def govern(
+    governor: Governor | Session, models: Mapping[str, Model], *, model: str | None = None
+) -> AbstractCapability[Any]:
+    """For `Agent(capabilities=[...])`. `models` maps the policy's routes to real models.
+
+    The run's `user_id` and `conversation_id` name the user and the session. `model` is a route
+    or "auto", or None for the session's selection.
+    """
+    if any(isinstance(each, FallbackModel) for each in models.values()):
+        raise rival_owner("FallbackModel")
+    return _Governed(Callers(governor), by_route(models), model)
+
+
+@dataclass
+class _Governed(AbstractCapability[Any]):
+    """Each run has a copy, which holds the step that is under way."""
+
+    callers: Callers
+    models: dict[str, Model]
+    choice: str | None
+    context: Any = field(default=None, init=False)
+    attempts: AsyncIterator[Attempt] = field(init=False)
+    admitted: Attempt | None = field(default=None, init=False)
+    route: str = field(default="", init=False)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")  # so that nothing changes the model after
+
+    def get_model(self) -> Model:
+        return next(iter(self.models.values()))
+
+    async def for_run(self, ctx: RunContext[Any]) -> "_Governed":
+        return _Governed(self.callers, self.models, self.choice)
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        def check(other: AbstractCapability[Any]) -> None:
+            if isinstance(other, ModelFallback | RetryOnModelErrors) or (
+                isinstance(other, _Governed) and other is not self
+            ):
+                raise rival_owner(
+                    "a second govern()" if isinstance(other, _Governed) else type(other).__name__
+                )
+
+        self.context = ctx
+        if ctx.root_capability is not None:
+            ctx.root_capability.apply(check)
+
+    async def admit(
+        self, messages: Sequence[ModelMessage], settings: Any, parameters: Any, choice: str | None
+    ) -> Attempt:
+        ctx, settings = self.context, settings or {}
+        session = await self.callers.session(ctx.conversation_id, ctx.user_id)
+        tools = [
+            (t.name, t.description, t.parameters_json_schema)
+            for t in parameters.function_tools + parameters.output_tools
+        ]
+        conversation = Conversation(
+            _plain(messages), tools, getattr(messages[-1], "instructions", None)
+        )
+        request = session.request(
+            conversation.prompt,
+            model=choice,
+            max_output_tokens=settings.get("max_tokens"),
+            providers=self.models,
+            tied_to=_server_state(messages, settings) or conversation.tie,
+        )
+        self.attempts = aiter(request)
+        return await anext(self.attempts)
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        step, self.context = request_context, ctx
+        if self.admitted is None or step.attempt == 1:
+            self.admitted = await self.admit(
+                step.messages, step.model_settings, step.model_request_parameters, self.choice
+            )
+        self.route = self.admitted.route
+        return replace(step, model=self.models[self.route])
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        return _Metered(model, self)
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        if self.admitted is None or isinstance(error, GovernorError):
+            raise error
+        raise RetryModelRequest(self.models[self.admitted.route])
+
+
+class _Metered(WrapperModel):
+    def __init__(self, wrapped: Model, run: _Governed) -> None:
+        super().__init__(wrapped)
+        self._run = run
+
+    @asynccontextmanager
+    async def _attempt(
+        self, messages: Any, settings: Any, parameters: Any
+    ) -> AsyncIterator[tuple[Attempt, Any]]:
+        run, failure = self._run, None
+        attempt, run.admitted = run.admitted, None
+        if attempt is None:  # a second call in one step, such as the rest of a paused answer
+            route = next((r for r, m in run.models.items() if m is self.wrapped), run.route)
+            attempt = await run.admit(messages, settings, parameters, route or run.choice)
+        if self.wrapped.model_id != run.models[attempt.route].model_id:
+            raise rival_owner("a capability that changes the model")
+        settings = {**(settings or {}), "max_retries": 0}
+        attempt.own_timeout = "timeout" in settings
+        if attempt.max_output_tokens is not None:
+            settings["max_tokens"] = attempt.max_output_tokens
+        if attempt.finalize:
+            settings["tool_choice"] = "none"
+        async with attempt:
+            try:
+                yield attempt, settings
+            except Exception as error:
+                failure = error
+                raise
+        if failure is not None:
+            try:
+                run.admitted = await anext(run.attempts)
+            except GovernorError as refusal:
+                raise refusal from None  # or its traceback would show the provider's words
+            raise failure
+
+    async def request(
+        self, messages: Any, model_settings: Any, model_request_parameters: Any
+    ) -> ModelResponse:
+        async with self._attempt(messages, model_settings, model_request_parameters) as (
+            attempt,
+            settings,
+        ):
+            response = await self.wrapped.request(messages, settings, model_request_parameters)
+            _take_note(attempt, response)
+            _conclude(attempt, response)
+        return response
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: Any,
+        model_settings: Any,
+        model_request_parameters: Any,
+        run_context: Any = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        async with (
+            self._attempt(messages, model_settings, model_request_parameters) as (
+                attempt,
+                settings,
+            ),
+            self.wrapped.request_stream(
+                messages, settings, model_request_parameters, run_context
+            ) as stream,
+        ):
+            events = stream._get_event_iterator
+            stream._get_event_iterator = lambda: _watch(attempt, stream, events())  # type: ignore[method-assign]
+            try:
+                yield stream
+            finally:
+                if not attempt.ended:
+                    _take_note(attempt, stream.get())
+
+    async def compact_messages(self, *_: Any, **__: Any) -> NoReturn:
+        raise UserError("a provider's own compaction cannot be governed")
+
+
+async def _watch(attempt: Attempt, stream: StreamedResponse, events: Any) -> AsyncIterator[Any]:
+    held, has_output = [], False
+    async with aclosing(events):
+        async for event in events:
+            if text := _text(getattr(event, "delta", None) or getattr(event, "part", None)):
+                attempt.output(text)
+                has_output = True
+            held.append(event)
+            while held and has_output:
+                yield held.pop(0)
+    response = stream.get()
+    _take_note(attempt, response)
+    # It calls any end a "stop". Only the provider's own word, in the details, shows a real one.
+    if (
+        stream.provider_url is not None
+        and not stream.cancelled
+        and "finish_reason" not in (response.provider_details or ())
+    ):
+        raise cut_short()
+    if not stream.cancelled:
+        _conclude(attempt, response)
+    for event in held:
+        yield event
+
+
+def _text(piece: object) -> str:
+    known = getattr(piece, "__dict__", {})
+    said = (
+        known.get("content_delta")
+        or known.get("content")
+        or known.get("args_delta")
+        or known.get("tool_name")
+    )
+    return str(said) if said else ""
+
+
+def _conclude(attempt: Attempt, response: ModelResponse) -> None:
+    said = any(part.part_kind != "text" or part.content for part in response.parts)
+    paused = response.state == "suspended"
+    conclude(attempt, response.finish_reason, said or paused, bool(response.tool_calls))
+
+
+def _take_note(attempt: Attempt, response: ModelResponse) -> None:
+    attempt.tie(*(getattr(part, "signature", None) for part in response.parts))
+    if (response.provider_response_id or "").startswith("resp_"):
+        attempt.tie(response.provider_response_id)
+    if usage := _usage(response.usage):
+        attempt.report(usage)
+
+
+def _usage(usage: Any) -> Usage | None:
+    if not (usage.input_tokens or usage.output_tokens):
+        return None
+    reasoning = usage.details.get("reasoning_tokens") or getattr(
+        usage, "output_reasoning_tokens", 0
+    )
+    return usage_including_cache(
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        reasoning,
+    )
+
+
+def _server_state(messages: Sequence[ModelMessage], settings: Mapping[str, Any]) -> str | None:
+    token: str | None = settings.get("openai_previous_response_id") or settings.get(
+        "openai_conversation_id"
+    )
+    if token != "auto":
+        return token
+    ids = (m.provider_response_id for m in reversed(messages) if isinstance(m, ModelResponse))
+    return next(filter(None, ids), None)
+
+
+def _plain(messages: Sequence[ModelMessage]) -> Iterator[dict[str, Any]]:
+    for message in messages:
+        for part in message.parts:
+            kind, content = part.part_kind, getattr(part, "content", None)
+            if isinstance(message, ModelResponse):
+                signed = {"type": "thinking", "signature": getattr(part, "signature", None)}
+                said = [
+                    content if isinstance(content, str) else getattr(part, "args", None),
+                    signed,
+                ]
+                yield {"role": "assistant", "content": said}
+            else:
+                role = {"user-prompt": "user", "system-prompt": "system"}.get(kind, "tool")
+                pieces = content if isinstance(content, list | tuple) else [content]
+                yield {"role": role, "content": list(map(_block, pieces))}
+
+
+def _block(piece: Any) -> Any:
+    if isinstance(piece, str) or not hasattr(piece, "kind"):
+        return piece if isinstance(piece, str) else {"value": piece}
+    if isinstance(text := getattr(piece, "content", None), str):
+        return text
+    is_image = piece.kind == "image-url" or getattr(piece, "is_image", False)
+    return {"type": "image" if is_image else "file"}

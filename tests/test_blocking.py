@@ -1,0 +1,83 @@
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from adapters import clients
+from support import config, refused
+
+from llm_governor import GovernorError, ProviderError, Usage, blocking
+from llm_governor.harness import anthropic, openai
+from llm_governor.simulator import Reply
+
+HELLO = [{"role": "user", "content": "hello"}]
+
+
+def opened(world, **sections):
+    return blocking.open_governor(config(**sections), database=world.path, clock=world.clock)
+
+
+def call(session):
+    try:
+        for attempt in session.request("hello"):
+            with attempt:
+                if attempt.route == "p:a":
+                    raise ProviderError(503)
+                attempt.report(Usage(1000))
+    except GovernorError as error:
+        return error.code
+    return attempt.route
+
+
+def test_many_threads_share_one_quota(world):
+    threads = threading.active_count()
+    with opened(world) as governor, ThreadPoolExecutor(16) as pool:
+        assert governor.admin.update_user("ada", monthly_credits=10) == 2
+        session = governor.session("s", user="ada")
+        task = session.task("job")
+        results = Counter(pool.map(call, [session.child(f"c{n}") for n in range(60)]))
+        assert (results, task.status().tokens) == ({"q:b": 10, "QUOTA_EXCEEDED": 50}, 10_000)
+    assert call(session) == "GOVERNOR_UNAVAILABLE"
+    assert (world.spent(), world.held()) == (10, 0)
+    assert threading.active_count() <= threads
+
+
+def test_every_way_out_of_the_loop_settles(world):
+    with pytest.raises(KeyboardInterrupt), opened(world) as governor:
+        session = governor.session("s")
+        for _ in session.request("hello"):
+            break
+        with refused("MODEL_NOT_FOUND"):
+            session.select("nope")
+        for attempt in session.request("hello"):
+            with attempt:
+                attempt.output("word" * 10)
+                raise KeyboardInterrupt
+    assert sorted(row["state"] for row in world.usage()) == ["cancelled", "not_dispatched"]
+
+
+@pytest.mark.parametrize("how", ["break", "dropped", "helper", "anthropic's helper"])
+def test_a_blocking_stream_that_is_left_is_settled_and_closed(world, simulator, how):
+    simulator.default = Reply(fault="hang", fault_after=5)
+    adapter, protocol = (anthropic, "anthropic") if "anthropic" in how else (openai, "chat")
+    with opened(world) as governor, clients(protocol, simulator.url, blocking=True) as sdk:
+        client = adapter.govern(governor.session("s"), {"p": sdk})
+        methods = client.messages if adapter is anthropic else client.chat.completions
+        if "helper" in how:
+            with methods.stream(messages=HELLO, max_tokens=99) as stream:
+                next(stream)
+        elif how == "break":
+            for _ in (stream := methods.create(messages=HELLO, stream=True)):
+                break
+        else:
+            methods.create(messages=HELLO, stream=True)
+        assert simulator.calls[0].hung_up.wait(20)
+    assert [(row["state"], row["estimated"]) for row in world.usage()] == [("cancelled", 1)]
+
+
+def test_a_blocking_client_makes_the_classifiers_call(world, simulator):
+    auto = {"llm_classifier": {"enabled": True, "provider": "p", "model": "judge"}}
+    with opened(world, auto=auto) as governor, clients("chat", simulator.url, blocking=True) as sdk:
+        openai.govern(governor.session("s"), {"p": sdk}).responses.create(input="Zażółć gęślą")
+    assert simulator.models_called == ["judge", "a"]
+    assert world.spent() == simulator.tokens_served / 1000

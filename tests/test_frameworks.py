@@ -1,0 +1,117 @@
+"""What is particular to each framework: its run context, and its own ways to retry."""
+
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import agents
+import pydantic
+import pytest
+from adapters import LangChain, OpenAiAgents, PydanticAi
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+from pydantic_ai import Agent
+from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.models.fallback import FallbackModel
+from support import refused
+
+from llm_governor.harness import langchain, pydantic_ai
+from llm_governor.simulator import Reply
+
+pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
+FIRST = {"routing": {"default": "quality_first"}}
+
+
+def driving(kind, protocol, simulator, source):
+    driver = kind(protocol, simulator.url, source)
+    driver.aclose = driver.close
+    return aclosing(driver)
+
+
+def callers(world):
+    return [(row["user_id"], row["session_id"]) for row in world.usage()]
+
+
+async def test_pydantic_ai_names_the_user_and_the_conversation(world, simulator):
+    async with world.open() as governor, driving(PydanticAi, "chat", simulator, governor) as driver:
+        for user in ("ada", "bob"):
+            await driver.agent.run("hello", user_id=user, conversation_id=f"{user}'s")
+        with refused("IDENTITY_INVALID"):
+            await driver.agent.run("hello", user_id="bob", conversation_id="ada's")
+    assert callers(world) == [("ada", "ada's"), ("bob", "bob's")]
+
+
+async def test_pydantic_ai_refuses_rivals_and_governs_a_runs_own_model(world, simulator):
+    async with world.open(**FIRST) as g, driving(PydanticAi, "chat", simulator, g) as driver:
+        a, b = driver.models.values()
+        with refused("RECOVERY_OWNER_CONFLICT", "FallbackModel"):
+            pydantic_ai.govern(g, {"p:a": FallbackModel(a, b)})
+        for rival in (ModelFallback(b), pydantic_ai.govern(g, driver.models)):
+            with refused("RECOVERY_OWNER_CONFLICT"):
+                await Agent(capabilities=[pydantic_ai.govern(g, driver.models), rival]).run("hi")
+        await driver.agent.run("hello", model=b)
+    assert simulator.models_called == ["a"]
+
+
+async def test_langchain_names_the_user_and_the_thread(world, simulator):
+    @dataclass
+    class Context:
+        user_id: str
+
+    async with world.open() as governor, driving(LangChain, "chat", simulator, governor) as driver:
+        agent, said = create_agent(driver.model, context_schema=Context), {"messages": ["hello"]}
+        thread = {"configurable": {"thread_id": 1}}
+        await agent.ainvoke(said, thread, context=Context("ada"))
+        streamed = agent.astream(said, thread, context=Context("ada"), stream_mode="messages")
+        assert "".join([chunk.text async for chunk, _ in streamed]) == "tok " * 20
+        await driver.model.ainvoke("hello", {"configurable": {"user_id": "bob"}})
+        assert [
+            _ async for _ in driver.model.astream("hello", {"configurable": {"user_id": "eve"}})
+        ]
+        await driver.model.ainvoke("hello")
+    assert callers(world) == [
+        *[("ada", "1")] * 2,
+        ("bob", "user:bob"),
+        ("eve", "user:eve"),
+        ("local", "user:"),
+    ]
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic"])
+async def test_langchain_structured_output_and_what_it_refuses(world, simulator, protocol):
+    class Nothing(pydantic.BaseModel):
+        pass
+
+    simulator.default = Reply(tool="Nothing")
+    async with world.open() as g, driving(LangChain, protocol, simulator, g) as driver:
+        twice = langchain.govern(g, dict.fromkeys(driver.models, driver.model))
+        assert await twice.with_structured_output(Nothing).ainvoke("hello") == Nothing()
+        with pytest.raises(NotImplementedError, match="ainvoke"):
+            driver.model.invoke("hello")
+        with pytest.raises(ValueError, match="cannot set model"):
+            await driver.model.ainvoke("hello", model="dear")
+        with refused("RECOVERY_OWNER_CONFLICT", "max_retries=0"):
+            langchain.govern(g, {"p:a": ChatOpenAI(api_key="none", base_url=simulator.url)})
+    assert len(world.usage()) == len(simulator.calls) == 1
+
+
+@pytest.mark.parametrize("kind", [PydanticAi, LangChain])
+async def test_signed_reasoning_stays_with_its_provider(world, simulator, kind):
+    simulator.once("a", Reply(status=503))
+    simulator.once("b", Reply(tool="look", signature="signed"))
+    async with world.open(**FIRST) as g, driving(kind, "anthropic", simulator, g) as driver:
+        simulator.once("b", Reply(status=503))
+        with refused("FALLBACK_EXHAUSTED"):
+            await driver.use_tools("hello")
+    assert simulator.models_called == ["a", "b", "b"]
+
+
+async def test_the_agents_sdk_keeps_its_totals_and_may_not_retry(world, simulator):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        async with driving(OpenAiAgents, "chat", simulator, session) as driver:
+            run = agents.Runner.run_streamed(agents.Agent("x"), "hello", run_config=driver.config)
+            assert [_ async for _ in run.stream_events()]
+            assert run.context_wrapper.usage.total_tokens == simulator.tokens_served
+            retrying = agents.ModelSettings(retry=agents.ModelRetrySettings(max_retries=2))
+            with refused("RECOVERY_OWNER_CONFLICT"):
+                await driver.run("hello", model_settings=retrying)
