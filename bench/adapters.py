@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import multiprocessing
 import os
 import statistics
@@ -23,7 +24,7 @@ from support import config  # noqa: E402
 from llm_governor import blocking, open_governor  # noqa: E402
 from llm_governor.simulator import Reply, Simulator  # noqa: E402
 
-CALLERS, CHUNKS = 32, 1500
+CALLERS, CHUNKS = 64, 1500
 PROMPT = "Which five stores had the highest average order value last year?"
 
 
@@ -75,7 +76,8 @@ async def compare(name, url, folder, rounds):
         for side in sides:
             stack.push_async_callback(side.close)
             await rate(side, 0.2)
-        rates = [[await rate(side, 0.6) for side in sides] for _ in range(rounds)]
+        gc.freeze()  # or a full collection of the imported harnesses lands in one side's turn
+        rates = [[await rate(side, 1.2) for side in sides] for _ in range(rounds)]
         chunks = [[await chunk_time(side) for side in sides] for _ in range(2 * rounds)]
     bare, chunk, governed = (
         statistics.median(r[0] for r in rates),

@@ -112,7 +112,7 @@ class Attempt:
         if text:
             if not self._first_output:
                 self._first_output = perf_counter()
-            self._meter.output_size += text_size(text)
+            self._meter.output_size += len(text) if text.isascii() else text_size(text)
 
     def report(self, usage: Usage | None, *, finish: str | None = None) -> None:
         """The provider's counts so far, or None if it ended with nothing more to report.

@@ -1,9 +1,13 @@
 """The same governor for a synchronous program. It runs on a thread of its own, and any other
 thread may use it."""
 
+import asyncio
+import threading
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import closing, contextmanager
 from functools import partial
+from inspect import iscoroutine
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -25,22 +29,44 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call tried to await")
 
 
+class _Portal:
+    """The way onto the portal's loop. `BlockingPortal.call` crosses between the threads twice as
+    often, and each request makes two calls."""
+
+    def __init__(self, portal: BlockingPortal) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = portal.call(asyncio.get_running_loop)
+        self._closing = threading.Lock()
+
+    def call(self, work: Callable[[], Any]) -> Any:
+        async def run() -> Any:
+            result = work()
+            return await result if iscoroutine(result) else result
+
+        with self._closing:
+            if self._loop is None:
+                raise CLOSING.error()
+            future = asyncio.run_coroutine_threadsafe(run(), self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise CLOSING.error() from None
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    def close(self) -> None:
+        with self._closing:
+            self._loop = None
+
+
 class _Front:
     """Has the members of its async twin. Each method waits for its result."""
 
-    def __init__(self, portal: BlockingPortal, twin: Any) -> None:
+    def __init__(self, portal: _Portal, twin: Any) -> None:
         self._portal = portal
         self._twin = twin
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-        try:
-            future = self._portal.start_task_soon(partial(function, *arguments, **options))
-        except RuntimeError:
-            raise CLOSING.error() from None
-        try:
-            result = future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
+        result = self._portal.call(partial(function, *arguments, **options))
         front = _FRONTS.get(type(result))
         return front(self._portal, result) if front else result
 
@@ -92,7 +118,7 @@ class _Attempts(_Front):
 
 
 class Attempt(_Front):
-    def __init__(self, portal: BlockingPortal, twin: attempt.Attempt) -> None:
+    def __init__(self, portal: _Portal, twin: attempt.Attempt) -> None:
         super().__init__(portal, twin)
         # These touch nothing but the attempt, so they need no trip to the governor's thread.
         self.output, self.report, self.tie = twin.output, twin.report, twin.tie
@@ -120,7 +146,7 @@ class Attempt(_Front):
         return self.__exit__(*ending)
 
 
-_FRONTS: dict[type, Callable[[BlockingPortal, Any], _Front]] = {
+_FRONTS: dict[type, Callable[[_Portal, Any], _Front]] = {
     session.Session: Session,
     attempt.Attempt: Attempt,
     task.Task: _Front,
@@ -132,6 +158,7 @@ def open_governor(config: ConfigSource, **options: Any) -> Iterator[Governor]:
     """As `llm_governor.open_governor`, with no `async` or `await` anywhere."""
     with (
         start_blocking_portal(name="llm-governor") as portal,
+        closing(_Portal(portal)) as way_in,
         portal.wrap_async_context_manager(governor.open_governor(config, **options)) as twin,
     ):
-        yield Governor(portal, twin)
+        yield Governor(way_in, twin)

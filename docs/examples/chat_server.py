@@ -20,7 +20,10 @@ from llm_governor.harness.openai import govern
 from llm_governor.simulator import Simulator
 
 STATUSES = {"IDENTITY_REQUIRED": 401, "IDENTITY_INVALID": 401, "QUOTA_EXCEEDED": 429}
-POLICY = {"models": {"openai:example-model": {"quality": 95}}, "users": {"bob": {"monthly_credits": 0}}}
+POLICY = {
+    "models": {"openai:example-model": {"quality": 95}},
+    "users": {"bob": {"monthly_credits": 0}},
+}
 
 
 async def chat(request):

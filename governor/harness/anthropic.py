@@ -38,7 +38,7 @@ class GovernedAnthropic(sdk.Governed):
         self.messages = self._methods(AsyncMessages, Messages)
 
 
-class _AsyncStream(Stream[Any], anthropic.AsyncStream[Any]):  # type: ignore[override]
+class _AsyncStream(Stream[Any], anthropic.AsyncStream[Any]):  # type: ignore[misc, override]
     pass
 
 

@@ -161,7 +161,7 @@ class GovernedChatModel(BaseChatModel):
             await self._request(messages, options), open_stream
         )
         async with await stream.open():
-            while (chunk := await anext(stream, None)) is not None:
+            async for chunk in stream:
                 yield chunk
 
 
@@ -174,6 +174,15 @@ class _ChunkReader:
 
     def read(self, event: Any) -> bool:
         message = event.message
+        known = message.__dict__
+        if (
+            type(text := known["content"]) is str
+            and text
+            and not (known["usage_metadata"] or known["tool_call_chunks"] or event.generation_info)
+        ):
+            self.has_output = True  # the usual chunk, which is only text
+            self._attempt.output(text)
+            return True
         if text := _text(message):
             self.has_output = True
             self._attempt.output(text)

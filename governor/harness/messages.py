@@ -17,9 +17,15 @@ _ROLES = {"human": "user", "ai": "assistant", "function": "tool", "developer": "
 
 def field(item: object, name: str) -> Any:
     """Messages and replies come as mappings or as objects."""
-    if type(item) is dict or isinstance(item, Mapping):
+    if type(item) is dict:
         return item.get(name)
-    return getattr(item, name, None)
+    if item is None:
+        return None
+    extra: Any = getattr(item, "__pydantic_extra__", False)
+    if extra is not False:
+        # Asking a pydantic model for what it lacks costs an exception.
+        return item.__dict__.get(name, extra.get(name) if extra else None)
+    return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 
 def json_size(value: object) -> int:

@@ -40,7 +40,7 @@ class GovernedOpenAI(sdk.Governed):
         self.responses = self._methods(AsyncResponses, Responses)
 
 
-class _AsyncStream(Stream[Any], openai.AsyncStream[Any]):  # type: ignore[override]
+class _AsyncStream(Stream[Any], openai.AsyncStream[Any]):  # type: ignore[misc, override]
     pass
 
 

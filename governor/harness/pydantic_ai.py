@@ -206,9 +206,12 @@ async def _watch(attempt: Attempt, stream: StreamedResponse, events: Any) -> Asy
             if text := _text(getattr(event, "delta", None) or getattr(event, "part", None)):
                 attempt.output(text)
                 has_output = True
-            held.append(event)
-            while held and has_output:
+            if not has_output:
+                held.append(event)
+                continue
+            while held:
                 yield held.pop(0)
+            yield event
     response = stream.get()
     _take_note(attempt, response)
     # It calls any end a "stop". Only the provider's own word, in the details, shows a real one.

@@ -74,15 +74,10 @@ class _Relay:
     def _briefly() -> AbstractContextManager[object]:
         return anyio.move_on_after(_LAST_WORD_SECONDS)
 
-    async def _next(self) -> Any:
-        try:
-            return await self._events.__anext__()
-        except Exception:
-            if self._left:
-                raise RuntimeError("this stream was closed when its loop was left") from None
-            if self._closed:
-                raise StopAsyncIteration from None
-            raise
+    def _next(self) -> Awaitable[Any]:
+        if self._left:
+            raise RuntimeError("this stream was closed when its loop was left")
+        return self._events.__anext__()
 
     async def _close(self) -> None:
         self._closed = True
@@ -117,10 +112,20 @@ async def _relay(
                         event = await pull()
                     except StopAsyncIteration:
                         break
-                    if read(event):
+                    except Exception:
+                        if attempt.ended:  # another task closed the stream
+                            return
+                        raise
+                    if not read(event):
+                        continue
+                    if not reader.has_output:
                         held.append(event)
-                    while held and reader.has_output:
+                        continue
+                    while held:
                         yield held.pop(0)
+                    yield event
+                if attempt.ended:
+                    return
                 reader.end()
                 for event in held:
                     yield event
@@ -152,7 +157,7 @@ class Stream(_Relay, Generic[E]):
     close = aclose = _Relay._close
 
     def __aiter__(self) -> AsyncIterator[E]:
-        return _Loop(self)
+        return cast("AsyncIterator[E]", _Loop(self))
 
     async def __aenter__(self) -> Self:
         return self
@@ -175,15 +180,15 @@ class Stream(_Relay, Generic[E]):
 class _Loop(Generic[E]):
     """Only the `for` statement holds this, so its end shows a `break` or a cancelled task."""
 
+    __slots__ = ("__anext__", "_stream")  # a slot, so that no chunk pays for a call through here
+
     def __init__(self, stream: Stream[E]) -> None:
         self._stream = stream
         stream._loops += 1
+        self.__anext__ = stream._next if stream._left else stream._events.__anext__
 
     def __aiter__(self) -> Self:
         return self
-
-    def __anext__(self) -> Awaitable[E]:
-        return self._stream._next()
 
     def __del__(self) -> None:
         self._stream._loops -= 1
@@ -193,8 +198,10 @@ class _Loop(Generic[E]):
 class BlockingStream(_Relay, Generic[E]):
     @staticmethod
     def _pull(upstream: Any) -> Callable[[], Awaitable[Any]]:
+        events = iter(upstream)
+
         async def pull() -> Any:
-            if (event := next(upstream, None)) is None:
+            if (event := next(events, None)) is None:
                 raise StopAsyncIteration
             return event
 
@@ -214,10 +221,12 @@ class BlockingStream(_Relay, Generic[E]):
 
     def __next__(self) -> E:
         try:
-            event: E = drive(self._next())
+            self._next().send(None)  # type: ignore[attr-defined]
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
         except StopAsyncIteration:
-            raise StopIteration from None
-        return event
+            pass
+        raise StopIteration
 
     def __iter__(self) -> Iterator[E]:
         try:

@@ -8,7 +8,7 @@ from . import Body, conclude, cut_short, openai_usage
 
 LIMIT_KEYS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
 _CHOICE_KEYS = {"tools": "tool_choice", "functions": "function_call"}
-_RARE = ("tool_calls", "function_call", "refusal", "audio")
+_PLAIN = {"role", "content"}
 
 
 def conversation(body: Body) -> Conversation:
@@ -43,10 +43,11 @@ def _output(message: Any) -> str:
     """All that a message or a delta says: text, reasoning, a refusal, audio or a tool call."""
     if message is None:
         return ""
-    known, extra = message.__dict__, message.__pydantic_extra__ or {}
+    known = message.__dict__
     content = known.get("content") or ""
-    if not extra and not any(map(known.get, _RARE)):
-        return str(content)
+    if type(content) is str and message.__pydantic_fields_set__ <= _PLAIN:
+        return content
+    extra = message.__pydantic_extra__ or {}
     said = (
         content,
         known.get("refusal"),
@@ -76,13 +77,16 @@ class ChunkReader:
         return bool(self._finishes) and all(self._finishes.values())
 
     def read(self, event: Any) -> bool:
-        for choice in event.choices or ():
-            if text := _output(choice.delta):
+        # Through `__dict__`, since pydantic's attribute hook makes each access dear.
+        known = event.__dict__
+        for each in known.get("choices") or ():
+            choice = each.__dict__
+            if text := _output(choice.get("delta")):
                 self.has_output = True
                 self._attempt.output(text)
-            if not self._finishes.get(choice.index):
-                self._finishes[choice.index] = choice.finish_reason
-        if event.usage is None:
+            if not self._finishes.get(index := choice.get("index")):
+                self._finishes[index] = choice.get("finish_reason")
+        if known.get("usage") is None:
             return True
         if usage := openai_usage(event.usage, "prompt", "completion"):
             self._attempt.report(usage)
