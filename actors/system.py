@@ -18,6 +18,7 @@ from ..storage.ledger import Ledger
 from ..storage.thread import Job
 from .callbacks import Callbacks
 from .clock import Clock
+from .events import Subscription
 from .mailbox import Mailbox
 from .replies import Future, Replies
 
@@ -61,6 +62,7 @@ class System:
         self.settings = settings
         self.ledger = ledger
         self.clock = clock
+        self.subscribers: list[Subscription] = []
         self.closing = False
         self.circuits = Circuits()  # published by the breaker
         self.desk = Desk()
@@ -78,3 +80,5 @@ class System:
         for box in (self.identity, self.classifier, self.router, self.quota, self.breaker):
             box.close()
         self.writer.close()
+        for subscription in list(self.subscribers):
+            subscription.end()

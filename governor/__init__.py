@@ -1,47 +1,17 @@
 """Govern an agent's model calls: who calls, which model, at what cost, with an exact record."""
 
-from .attempt import Attempt
-from .governor import Governor, open_governor
-from .protocol.catalogue import ModelInfo
-from .protocol.decision import Candidate, Decision
-from .protocol.errors import Code, GovernorError, ProviderError
-from .protocol.host import (
-    AuxiliaryCall,
-    Extensions,
-    Harness,
-    Identity,
-    IdentityProvider,
-    ModelQualityProvider,
-    RoutingContext,
-    RoutingStrategy,
-    TaskClassifier,
-)
-from .protocol.values import Classification, Prompt, Usage
-from .session import Session
-from .task import Task
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Attempt",
-    "AuxiliaryCall",
-    "Candidate",
-    "Classification",
-    "Code",
-    "Decision",
-    "Extensions",
-    "Governor",
-    "GovernorError",
-    "Harness",
-    "Identity",
-    "IdentityProvider",
-    "ModelInfo",
-    "ModelQualityProvider",
-    "Prompt",
-    "ProviderError",
-    "RoutingContext",
-    "RoutingStrategy",
-    "Session",
-    "Task",
-    "TaskClassifier",
-    "Usage",
-    "open_governor",
-]
+if TYPE_CHECKING:
+    from .api import *  # noqa: F403
+else:
+    # On first use, so that `governor --help` does not wait for the whole runtime.
+
+    def __getattr__(name):
+        if name[:1].isupper() or name.startswith("open_") or name == "__all__":
+            return getattr(import_module(".api", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return [*globals(), *__getattr__("__all__")]

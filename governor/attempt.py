@@ -204,7 +204,9 @@ class Attempt:
         system = runtime.system
         self._phase, self._retry = Phase.ENDED, None
         stored: Future[None] = Future(runtime.replies)
-        charge = Charge(decision.request_id, decision.fallback_index, self._hold, bill, self._ties)
+        charge = Charge(
+            decision.request_id, decision.fallback_index, self._hold, bill, self._ties, decision
+        )
         system.writer.send(Settle(stored, charge))
         # The breaker reads this before any later request, since both pass through its mailbox.
         # It has nothing to learn from a success while it knows of no failure.

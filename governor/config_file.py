@@ -11,11 +11,11 @@ from attrs import evolve
 from .protocol.config import ClassifierSettings, Config, parse_config
 from .protocol.errors import Code, GovernorError
 from .protocol.schema import Place, Unquoted
+from .protocol.values import MAX_DEPTH
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_BYTES = 64 * 2**20
-MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -72,21 +72,28 @@ def _read(path: Path, place: Place) -> object:
     try:
         with path.open("rb") as file:
             document = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise GovernorError(
+            Code.CONFIG_INVALID, f"{path} cannot be read: {error.strerror}"
+        ) from None
+    tree = parse_yaml(document, str(path), place)
+    return {} if tree is None else tree
+
+
+def parse_yaml(document: bytes, source: str, place: Place | None = None) -> object:
+    try:
         if len(document) > MAX_BYTES:
             problem = f"is larger than {MAX_BYTES // 2**20} MiB"
         elif _too_deep(document):
             problem = f"nests deeper than {MAX_DEPTH} levels"
         else:
-            tree = _Loader(document, place).get_single_data()
-            return {} if tree is None else tree
-    except OSError as error:
-        problem = f"cannot be read: {error.strerror}"
+            return _Loader(document, place or Place()).get_single_data()
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"is not valid YAML{line}: {error.problem}"
     except yaml.reader.ReaderError as error:
         problem = f"is not UTF-8 text at byte {error.position}: {error.reason}"
-    raise GovernorError(Code.CONFIG_INVALID, f"{path} {problem}")
+    raise GovernorError(Code.CONFIG_INVALID, f"{source} {problem}")
 
 
 def _too_deep(document: bytes) -> bool:

@@ -1,18 +1,22 @@
 """The front door."""
 
 import os
+import shlex
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 import anyio
+from attrs import evolve
 
 from . import conversation_log
+from .actors.actor import CLOSING
 from .actors.backend import to_the_end
 from .actors.classifier.model import load_model
 from .actors.clock import Clock
+from .actors.events import Subscription
 from .actors.faults import log
 from .actors.identity.providers import identifier_for
 from .actors.replies import Future
@@ -21,12 +25,13 @@ from .actors.system import System
 from .admin import Admin
 from .config_file import ConfigSource, load_config
 from .consult import consult
+from .protocol import edits
 from .protocol.catalogue import Catalogue
-from .protocol.config import Config
+from .protocol.config import Config, IdentitySettings
 from .protocol.errors import Code, GovernorError, rival_owner
 from .protocol.host import Extensions, Harness
 from .protocol.messages import Classify
-from .protocol.values import Classification, Prompt
+from .protocol.values import Classification, Prompt, check_count
 from .runtime import Runtime
 from .session import Session, Sessions
 from .storage.ledger import Ledger
@@ -35,11 +40,11 @@ from .storage.ledger import Ledger
 class Governor:
     """Get one from `open_governor`, and use it on the event loop that opened it."""
 
-    def __init__(self, runtime: Runtime, config: Config) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._sessions = Sessions(runtime)
         self._listing = anyio.Lock()  # so that a slow, older answer cannot replace a newer one
-        self.admin = Admin(runtime, config)
+        self.admin = Admin(runtime)
         self.supervisor: Supervisor = runtime.supervisor
 
     async def session(
@@ -59,6 +64,13 @@ class Governor:
         """
         return await self._sessions.open(id, user, headers, peer, parent)
 
+    def subscribe(self, buffer: int = 10_000) -> Subscription:
+        """Decision, usage and breaker events from now on. A full buffer drops them."""
+        check_count("buffer", buffer, 1)
+        if self._runtime.system.closing:
+            raise CLOSING.error()
+        return Subscription(self._runtime.system.subscribers, buffer)
+
     async def refresh_catalogue(self) -> None:
         """Ask the harness for its models again. If that fails, the last answer stays in force."""
         system = self._runtime.system
@@ -76,21 +88,54 @@ class Governor:
         return await reply.get()
 
 
-@asynccontextmanager
-async def open_governor(
+def open_governor(
     config: ConfigSource,
     *,
     database: str | os.PathLike[str] | None = None,
     harness: Harness | None = None,
     extensions: Extensions | None = None,
     clock: Callable[[], datetime] | None = None,
-) -> AsyncIterator[Governor]:
+) -> AbstractAsyncContextManager[Governor]:
     """Run a governor for the length of the block.
 
     `config` is a YAML file's path or a mapping. `database` overrides its `storage.path`.
     `clock` returns an aware datetime, and is the source of every wall time.
     """
-    loaded = load_config(config)
+    return _open(lambda: load_config(config), database, harness, extensions, clock)
+
+
+@asynccontextmanager
+async def open_admin(
+    config: ConfigSource | None = None,
+    *,
+    database: str | os.PathLike[str] | None = None,
+    create: bool = False,
+) -> AsyncIterator[Admin]:
+    """The admin service alone, beside whatever harness runs on the same ledger."""
+
+    def load() -> Config:
+        loaded = load_config({} if config is None else config)
+        local = IdentitySettings(local_user_id=loaded.settings.identity.local_user_id)
+        return evolve(loaded, settings=evolve(loaded.settings, identity=local))
+
+    async with _open(load, database, create=create, quiet=True) as governor:
+        if config is None:
+            governor.admin.config_notice = None
+        yield governor.admin
+
+
+@asynccontextmanager
+async def _open(
+    load: Callable[[], Config],
+    database: str | os.PathLike[str] | None,
+    harness: Harness | None = None,
+    extensions: Extensions | None = None,
+    clock: Callable[[], datetime] | None = None,
+    *,
+    create: bool = True,
+    quiet: bool = False,
+) -> AsyncIterator[Governor]:
+    loaded = load()
     harness, extensions, timer = harness or Harness(), extensions or Extensions(), Clock(clock)
     if not isinstance(harness, Harness) or not isinstance(extensions, Extensions):
         raise TypeError("pass harness=Harness(...) and extensions=Extensions(...)")
@@ -98,7 +143,9 @@ async def open_governor(
         raise rival_owner(", ".join(harness.recovery_owners))
     identify = identifier_for(loaded.settings, extensions.identity, timer)
     model = load_model(loaded.settings.classifier.model_path)
-    ledger = Ledger(_ledger_path(loaded, database), loaded.settings.storage.lock_timeout_ms / 1000)
+    ledger = Ledger(
+        ledger_path(loaded, database), loaded.settings.storage.lock_timeout_ms / 1000, create=create
+    )
     system = System(loaded.settings, ledger, timer, harness, extensions)
     system.identify, system.classify_text = identify, model.classify
     # Errors are carried past the task group, which would wrap them in an ExceptionGroup.
@@ -110,9 +157,11 @@ async def open_governor(
             system.consult = partial(consult, runtime)
             runtime.supervisor.start(tasks)
             try:
-                governor = Governor(runtime, loaded)
-                if notice := governor.admin.config_notice:
-                    log.warning("%s", notice)
+                governor = Governor(runtime)
+                if ledger.last_imported != edits.fingerprint(loaded.policy):
+                    governor.admin.config_notice = _notice(loaded, database)
+                    if not quiet:
+                        log.warning("%s", governor.admin.config_notice)
                 await governor.refresh_catalogue()
                 await conversation_log.reconcile(runtime)
                 yield governor
@@ -131,7 +180,18 @@ async def open_governor(
         raise error
 
 
-def _ledger_path(config: Config, database: str | os.PathLike[str] | None) -> Path:
+def _notice(config: Config, database: str | os.PathLike[str] | None) -> str:
+    how = "call admin.import_policy()"
+    if Path(config.source).is_absolute():
+        where = "" if database is None else " --database LEDGER"
+        how = f"run: governor import --config {shlex.quote(config.source)}{where}"
+    return (
+        f"{config.source} differs from the policy in the ledger, "
+        f"which stays in force; to apply it, {how}"
+    )
+
+
+def ledger_path(config: Config, database: str | os.PathLike[str] | None) -> Path:
     name = config.settings.storage.path if database is None else os.fspath(database)
     if not name or "://" in name or Path(name).name == ":memory:":
         raise GovernorError(Code.CONFIG_INVALID, "the ledger must be the path of a SQLite file")

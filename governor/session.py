@@ -45,7 +45,7 @@ class Sessions:
         self._runtime.system.identity.send(request)
         opened = await reply.get()
         cursor = self._cursors.get(id)
-        if cursor is None:
+        if cursor is None or cursor.state.user_id != opened.state.user_id:
             cursor = self._cursors[id] = Cursor(self._runtime, opened)
         else:
             cursor.resume(opened)

@@ -1,9 +1,11 @@
 """Stored bodies are msgpack. Hashes are over canonical JSON (RFC 8785)."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any, TypeVar
 
+import attrs
 import msgpack
 import orjson
 from cattrs import Converter
@@ -49,3 +51,20 @@ def digest(document: object) -> str:
 
 def tie_key(token: str) -> str:
     return sha256(token.encode(errors="replace")).hexdigest()[:32]
+
+
+def shown(value: Any) -> Any:
+    """A result as JSON-like data."""
+    if isinstance(value, Mapping):
+        return {key: shown(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [shown(item) for item in value]
+    if isinstance(value, Decimal):
+        # The text is the last resort, for a number that a float would change.
+        number = int(value) if value == int(value) else float(value)
+        return number if Decimal(str(number)) == value else _decimal_text(value)
+    if not attrs.has(type(value)):
+        return value
+    return shown(
+        value.document() if hasattr(value, "document") else attrs.asdict(value, recurse=False)
+    )

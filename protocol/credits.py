@@ -1,6 +1,6 @@
 """Credit arithmetic, in integers, and the quota rule."""
 
-from datetime import datetime
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, auto
 from typing import NamedTuple
@@ -62,20 +62,18 @@ def standing(limit: int, spent: int, held: int) -> Standing:
 
 
 @frozen
-class Period:
-    """A calendar month, with its bounds in epoch milliseconds."""
+class Day:
+    """A calendar day as an ISO date, with its bounds in epoch milliseconds."""
 
     name: str
     start: int
     end: int
 
     @classmethod
-    def around(cls, moment: int, timezone: str) -> "Period":
-        zone = ZoneInfo(timezone)
-        local = datetime.fromtimestamp(moment // 1000, zone)
-        year, month = local.year, local.month
-        start = datetime(year, month, 1, tzinfo=zone)
-        end = datetime(year + month // 12, month % 12 + 1, 1, tzinfo=zone)
-        return cls(
-            f"{year}-{month:02d}", int(start.timestamp() * 1000), int(end.timestamp() * 1000)
-        )
+    def around(cls, moment: int, timezone: str) -> "Day":
+        day = datetime.fromtimestamp(moment // 1000, ZoneInfo(timezone)).date()
+        return cls(day.isoformat(), midnight(day, timezone), midnight(day + timedelta(1), timezone))
+
+
+def midnight(day: date, timezone: str) -> int:
+    return int(datetime.combine(day, time(), ZoneInfo(timezone)).timestamp() * 1000)

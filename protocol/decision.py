@@ -96,7 +96,7 @@ class Decision:
     turn: int
     step: int
     created_at: int  # epoch milliseconds
-    period: str
+    day: str  # in the policy's zone
     config_revision: int
     selection_mode: Literal["auto", "manual"]
     routing_mode: Mode
@@ -107,6 +107,9 @@ class Decision:
     confidence: float
     classifier_source: str
     classifier_reason: str | None
+    context_tokens: int
+    images: int
+    tools: int
     minimum_quality: float | None
     route_id: str | None
     error_code: str | None
@@ -125,6 +128,10 @@ class Decision:
     @property
     def id(self) -> str:
         return f"{self.request_id}:{self.fallback_index}"
+
+    @property
+    def period(self) -> str:
+        return self.day[:7]
 
     @property
     def trigger(self) -> str:
@@ -152,6 +159,16 @@ class Decision:
     @property
     def decision_hash(self) -> str:
         return hash_row(self.row())
+
+    def document(self) -> dict[str, Any]:
+        """For people and other programs to read."""
+        return {
+            "id": self.id,
+            **{column: getattr(self, column) for column in CORE_COLUMNS[:-1]},
+            **codec.plain(self.candidate_set.ranking),
+            "trigger": self.trigger,
+            "decision_hash": self.decision_hash,
+        }
 
     def row(self) -> tuple[Any, ...]:
         """The values of `CORE_COLUMNS`."""

@@ -96,6 +96,24 @@ def rules(patch: Mapping[str, Any]) -> Edit:
     return edit
 
 
+def patch(document: Mapping[str, Any]) -> Edit:
+    """A part of a config, merged into the policy."""
+
+    def edit(policy: Policy) -> Policy:
+        sections = {str(key).lower(): value for key, value in document.items()}
+        for kind, change in (("models", model), ("users", user)):
+            table, place = sections.pop(kind, None) or {}, Place().at(kind)
+            entries = place.read(
+                schema.table(schema.identifier, lambda e, _: dict(schema.items(e))), table
+            )
+            place.check(_SOURCE)
+            for name, entry in (entries or {}).items():
+                policy = change(name, {str(key): value for key, value in entry.items()})(policy)
+        return rules(sections)(policy)
+
+    return edit
+
+
 def replace(new: Policy) -> Edit:
     return lambda policy: evolve(policy, rules=new.rules, models=new.models, users=new.users)
 
@@ -108,6 +126,19 @@ class Change:
     name: str
     before: Any
     after: Any
+
+    def by_key(self) -> list[dict[str, Any]]:
+        """Each key that differs, with its path in the config file."""
+        path = "" if self.kind == "rules" else f"{self.kind}.{self.name}"
+        return list(_differing(path, document(self.before), document(self.after)))
+
+
+def _differing(path: str, before: Any, after: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        for key in {**before, **after}:
+            yield from _differing(f"{path}.{key}" if path else key, before.get(key), after.get(key))
+    elif before != after:
+        yield {"key": path or "rules", "before": before, "after": after}
 
 
 def entries(policy: Policy) -> dict[str, Mapping[str, Any]]:

@@ -281,6 +281,23 @@ class ChangePolicy(Question[Policy]):
 
 
 @frozen
+class Note(Question[bool]):
+    """Audit a read, and fold rows into the daily totals. The answer: more are left to fold."""
+
+    act: Act | None
+
+
+@frozen
+class Forget(Question[None]):
+    act: Act
+
+
+@frozen
+class Prune(Question[dict[str, int]]):
+    """Delete one batch of what retention no longer keeps."""
+
+
+@frozen
 class Flush(Question[None]):
     """Store the kept rows, reclaim dead processes' holds, and test that a write succeeds."""
 
@@ -305,6 +322,9 @@ Command = (
     | Remember
     | RotateKey
     | ChangePolicy
+    | Note
+    | Forget
+    | Prune
     | Flush
 )
 ToWriter = Reservation | Proposal | Settle | Wake | Command  # a bare proposal is a refusal

@@ -18,6 +18,7 @@ from .values import TASK_TYPES, Mode, Strategy
 _credits = schema.decimal(0, MAX_LIMIT_CREDITS, 9)
 _score = number(0, 100)
 _token_count = whole(1, 10**12)
+_days = whole(1, 10_000)
 _DAY = 86_400
 
 DEFAULT_CAPABILITIES = ("text", "tool_use")
@@ -134,6 +135,16 @@ class Breaker:
 
 
 @frozen
+class Retention:
+    """Days to keep each kind of record. Unset keeps it for ever."""
+
+    usage_days: int | None = setting(_days)
+    decision_days: int | None = setting(_days)
+    audit_days: int | None = setting(_days)
+    session_days: int | None = setting(_days)
+
+
+@frozen
 class Rules:
     """The sections that hold for every model and user."""
 
@@ -142,6 +153,7 @@ class Rules:
     auto: Auto = subsection(Auto)
     fallback: Fallback = subsection(Fallback)
     breaker: Breaker = subsection(Breaker)
+    retention: Retention = subsection(Retention)
 
     def check(self, place: Place) -> None:
         """Note the problems that lie between keys."""

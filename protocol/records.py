@@ -103,6 +103,7 @@ class Charge:
     hold: Hold
     bill: Bill
     ties: tuple[str, ...] = ()
+    decision: Decision | None = None  # for subscribers
 
 
 @frozen

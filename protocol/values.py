@@ -17,6 +17,7 @@ COMPLEXITIES: tuple[Complexity, ...] = get_args(Complexity)
 
 AUTO = "auto"
 CONVERSATION = "conversation"  # the usage kind of an ordinary request
+MAX_DEPTH = 32  # of any document from outside
 MAX_ID_BYTES = 256
 MAX_TOKENS = 2**53 - 1  # the largest integer that canonical JSON can hold
 ID_RULE = f"text of 1 to {MAX_ID_BYTES} bytes, with no control characters"
@@ -33,6 +34,13 @@ def is_id(value: object) -> TypeGuard[str]:
         and not _UNPRINTABLE.search(value)
         and len(value.encode()) <= MAX_ID_BYTES
     )
+
+
+def is_nested_within(document: object, depth: int = MAX_DEPTH) -> bool:
+    if not isinstance(document, dict | list):
+        return True
+    items = document.values() if isinstance(document, dict) else document
+    return depth > 0 and all(is_nested_within(item, depth - 1) for item in items)
 
 
 def check_count(name: str, value: object, least: int = 0) -> None:

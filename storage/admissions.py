@@ -46,8 +46,8 @@ _CANDIDATE_SETS = Bulk(
     "INSERT INTO candidate_sets SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING",
 )
 _LAST_REQUESTS = Bulk(
-    "session, request",
-    "UPDATE sessions SET last_request_id = request FROM batch WHERE id = session",
+    "session, request, moment",
+    "UPDATE sessions SET last_request_id = request, used_at = moment FROM batch WHERE id = session",
 )
 
 
@@ -73,8 +73,11 @@ def admit(
             same = known[key] == decision.decision_hash
             verdicts.append(Ruling.STORED if same else Ruling.CONFLICT)
             continue
-        if changed and changed.get(session.id, session) != session:
-            verdicts.append(changed[session.id])
+        if (
+            session.id in changed
+            and (now := sessions.current(session, changed[session.id])) != session
+        ):
+            verdicts.append(now)
             continue
         if proposal.policy.revision != policy.revision:
             verdicts.append(Ruling.STALE_POLICY)
@@ -95,7 +98,8 @@ def admit(
         decisions.append((*row, hash_row(row)))
         candidate_sets[decision.candidate_set.digest] = decision.candidate_set.body
         if proposal.admit.errand is None:
-            last_requests[session.id] = decision.request_id
+            if changed.get(session.id, session) == session:
+                last_requests[session.id] = session.id, decision.request_id, decision.created_at
             if logged:
                 pending.append((*key, owner))
         verdicts.append(Ruling.STORED)
@@ -103,7 +107,7 @@ def admit(
     db.bulk(_CANDIDATE_SETS, list(candidate_sets.items()))
     db.bulk(_DECISIONS, decisions)
     db.bulk(_HOLDS, holds)
-    db.bulk(_LAST_REQUESTS, list(last_requests.items()))
+    db.bulk(_LAST_REQUESTS, list(last_requests.values()))
     db.bulk(_PENDING, pending)
     tasks.start(db, on_tasks)
     return verdicts

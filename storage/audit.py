@@ -4,15 +4,18 @@ import getpass
 from functools import cache
 
 from ..protocol import codec
+from ..protocol.credits import Day
+from ..protocol.policy import Policy
 from ..protocol.records import Act
 from .sql import Db
 
 
-def record(db: Db, act: Act, revision: int, now: int, changes: object = ()) -> None:
+def record(db: Db, act: Act, policy: Policy, now: int, changes: object = ()) -> None:
+    day = Day.around(now, policy.rules.credits.timezone).name
     db.run(
-        "INSERT INTO audit_log (created_at, actor, action, target, config_revision, changes)"
-        " VALUES (?, ?, ?, ?, ?, ?)",
-        *(now, act.actor, act.action, act.target, revision, codec.pack(changes)),
+        "INSERT INTO audit_log (created_at, day, actor, action, target, config_revision, changes)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        *(now, day, act.actor, act.action, act.target, policy.revision, codec.pack(changes)),
     )
 
 

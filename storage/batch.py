@@ -12,6 +12,9 @@ from ..protocol.messages import (
     Command,
     Confirm,
     Flush,
+    Forget,
+    Note,
+    Prune,
     Remember,
     ResetTask,
     Revoke,
@@ -21,7 +24,17 @@ from ..protocol.messages import (
 )
 from ..protocol.policy import Policy
 from ..protocol.records import Charge
-from . import admissions, charges, classifications, policies, sessions, tasks
+from . import (
+    admissions,
+    audit,
+    charges,
+    classifications,
+    policies,
+    retention,
+    rollups,
+    sessions,
+    tasks,
+)
 from .accounts import Accounts
 from .admissions import Admission, Verdict
 from .sql import Db
@@ -91,6 +104,14 @@ def _obey(db: Db, command: Command, policy: Policy, now: int) -> object:
             return classifications.rotate_key(db, policy, command, now)
         case ChangePolicy():
             return policies.change(db, policy, command, now)
+        case Forget():
+            sessions.forget(db, policy, command, now)
+        case Note():
+            if command.act is not None:
+                audit.record(db, command.act, policy, now)
+            return rollups.fold(db, 5 * rollups.FOLD_ROWS)
+        case Prune():
+            return retention.prune(db, policy.rules, now)
         case Flush():
             # A value that always differs, since SQLite skips a write that changes nothing.
             db.run("UPDATE ledger SET health_checks = health_checks + 1")

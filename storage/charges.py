@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from ..protocol.records import Bill, Charge, Hold
 from ..protocol.values import Usage
-from . import tasks, ties
+from . import rollups, tasks, ties
 from .accounts import Accounts
 from .sql import Bulk, Db, Row
 
 _FROM_DECISION = (
-    "request_id, fallback_index, user_id, session_id, turn, step, created_at, period, route_id,"
+    "request_id, fallback_index, user_id, session_id, turn, step, created_at, day, route_id,"
     " routing_mode, task_type, multiplier_ppm, tokens_per_credit, quality, baseline_ppm,"
     " baseline_quality, usage_kind, parent_request_id"
 )
@@ -47,6 +47,7 @@ def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
     for request, index, state in db.bulk(_UNHELD, list(by_key)):
         if state == _UNKNOWN.state:
             presumed_dead.add((request, index))
+            rollups.take_back(db, request, index)
         else:
             del by_key[request, index]
     for key, charge in by_key.items():
@@ -89,7 +90,8 @@ def orphaned(db: Db, is_alive: Callable[[str], bool]) -> list[Charge]:
         for (owner,) in db.run("SELECT DISTINCT owner FROM holds")
         if not is_alive(owner)
         for request, index, user, period, nanos, pending in db.run(
-            "SELECT request_id, fallback_index, user_id, period, nanos, pending.owner FROM holds"
+            "SELECT request_id, fallback_index, user_id, substr(day, "
+            "1, 7), nanos, pending.owner FROM holds"
             " JOIN routing_decisions USING (request_id, fallback_index)"
             " LEFT JOIN pending_decisions pending USING (request_id, fallback_index)"
             " WHERE holds.owner = ?",

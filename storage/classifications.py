@@ -40,5 +40,5 @@ def rotate_key(db: Db, policy: Policy, message: RotateKey, now: int) -> Policy:
     policy = evolve(policy, revision=policy.revision + 1, hmac_key=secrets.token_bytes(32))
     db.run("UPDATE ledger SET config_revision = ?, hmac_key = ?", policy.revision, policy.hmac_key)
     db.run("DELETE FROM classifier_cache")
-    audit.record(db, message.act, policy.revision, now)
+    audit.record(db, message.act, policy, now)
     return policy

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ..protocol.errors import Code, GovernorError
@@ -27,6 +27,10 @@ _creating = threading.Lock()
 
 def unavailable(path: Path, cause: str) -> GovernorError:
     return GovernorError(Code.GOVERNOR_STORAGE_UNAVAILABLE, f"the ledger {path} {cause}")
+
+
+def missing(path: Path) -> GovernorError:
+    return unavailable(path, "does not exist yet; check the path, or run `governor import`")
 
 
 def primary_code(error: sqlite3.Error) -> int:
@@ -79,3 +83,19 @@ def make_durable(db: Db, path: Path, timeout: float) -> None:
     db.run("PRAGMA synchronous = FULL")
     db.run("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
     db.run("PRAGMA temp_store = MEMORY")
+
+
+def back_up(db: Db, target: Path) -> None:
+    """Under another name until it is whole, so that a part is never taken for a backup."""
+    part = target.with_name(f"{target.name}.part")
+    try:
+        create_private_file(part)
+        with closing(connect(part, 0)) as copy:
+            db.connection.backup(copy)
+        part.replace(target)
+        return
+    except (sqlite3.Error, OSError) as error:
+        with suppress(OSError):
+            part.unlink()
+        fault = explain_fault(target, error)
+    raise fault

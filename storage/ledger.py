@@ -13,7 +13,7 @@ from ..protocol.config import Config
 from ..protocol.decision import Decision
 from ..protocol.messages import Flush
 from ..protocol.policy import Policy
-from . import charges, files, migrate, policies, queries
+from . import charges, files, migrate, policies, queries, retention, rollups
 from .batch import Batch, Receipt, apply
 from .owners import Owner
 from .sql import Db
@@ -22,6 +22,7 @@ from .thread import Connection, Job, StorageThread
 T = TypeVar("T")
 
 _SWEEP_SECONDS = 1.0
+_PRUNE_SECONDS = 60.0
 _READERS = 3  # so that a long report does not hold up a short read
 
 
@@ -38,11 +39,14 @@ class Ledger:
     _writer: Connection
     _owner: Owner
 
-    def __init__(self, path: Path, lock_timeout: float) -> None:
+    def __init__(self, path: Path, lock_timeout: float, *, create: bool) -> None:
         self.path = path
         self._lock_timeout = lock_timeout
         self._resources = AsyncExitStack()
         self._next_sweep = 0.0
+        self._next_prune = time.monotonic() + _PRUNE_SECONDS
+        self._unrolled = 0
+        self._create = create
         self._thread = StorageThread()
         self._opening: Job[None] | None = None
         self._closing: Job[None] | None = None
@@ -89,7 +93,10 @@ class Ledger:
 
     async def _connect(self) -> Connection:
         def connect() -> sqlite3.Connection:
-            files.create_private_file(self.path)
+            if self._create:
+                files.create_private_file(self.path)
+            elif not self.path.exists():
+                raise files.missing(self.path)
             # SQLite would open it for reading, and leave a read-only WAL behind for good.
             if not os.access(
                 self.path, os.W_OK, effective_ids=os.access in os.supports_effective_ids
@@ -124,6 +131,8 @@ class Ledger:
 
     def _prepare(self, db: Db, config: Config, now: int) -> None:
         if not migrate.stored_version(db, self.path):
+            if not self._create:
+                raise files.missing(self.path)
             self.path.chmod(0o600)
         self._file = self.path.stat()
         files.make_durable(db, self.path, self._lock_timeout)
@@ -147,5 +156,15 @@ class Ledger:
                 self._next_sweep = time.monotonic() + _SWEEP_SECONDS
                 orphans = charges.orphaned(db, self._owner.is_alive)
             receipt = apply(db, batch, self.policy, self._owner.id, orphans)
+            self._keep_house(db, batch, receipt.policy)
         self.policy = receipt.policy
         return receipt
+
+    def _keep_house(self, db: Db, batch: Batch, policy: Policy) -> None:
+        """In small steps, since callers wait for this commit."""
+        self._unrolled += len(batch.charges)
+        if self._unrolled >= rollups.FOLD_ROWS:
+            self._unrolled = rollups.FOLD_ROWS if rollups.fold(db, 2 * rollups.FOLD_ROWS) else 0
+        if batch.charges and time.monotonic() >= self._next_prune:
+            more = any(retention.prune(db, policy.rules, batch.now).values())
+            self._next_prune = time.monotonic() + (0.05 if more else _PRUNE_SECONDS)

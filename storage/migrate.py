@@ -6,7 +6,7 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
-from .files import APPLICATION_ID, connect, create_private_file, unavailable
+from .files import APPLICATION_ID, back_up, connect, unavailable
 from .sql import Db
 
 MIGRATIONS = [
@@ -36,19 +36,13 @@ def migrate(db: Db, path: Path) -> None:
     if version == len(MIGRATIONS):
         return
     if version:
-        _back_up(path, version)
+        with closing(connect(path, 0)) as source:  # this connection is in a write transaction
+            back_up(Db(source), path.with_name(f"{path.name}.v{version}.backup"))
     for script in MIGRATIONS[version:]:
         for statement in _statements(script):
             db.run(statement)
     db.run(f"PRAGMA application_id = {APPLICATION_ID}")
     db.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
-
-
-def _back_up(path: Path, version: int) -> None:
-    backup = path.with_name(f"{path.name}.v{version}.backup")
-    create_private_file(backup)
-    with closing(connect(path, 0)) as source, closing(connect(backup, 0)) as target:
-        source.backup(target)
 
 
 def _statements(script: str) -> Iterator[str]:

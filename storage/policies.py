@@ -50,7 +50,7 @@ def _save(db: Db, old: Policy, new: Policy, act: Act, now: int) -> Policy:
         [(c.kind, c.name, new.revision, c.after and codec.pack(c.after)) for c in changes],
     )
     db.run("UPDATE ledger SET config_revision = ?", new.revision)
-    audit.record(db, act, new.revision, now, changes)
+    audit.record(db, act, new, now, changes)
     return new
 
 
@@ -80,7 +80,7 @@ def seed(db: Db, config: Config, now: int) -> Policy:
     if policy.revision:
         return policy
     key = secrets.token_bytes(32)
-    db.run("UPDATE ledger SET hmac_key = ?", key)
+    db.run("UPDATE ledger SET hmac_key = ?, pseudonym_key = ?", key, secrets.token_bytes(32))
     _note_source(db, config.source, edits.fingerprint(config.policy))
     act = Act(audit.process_owner(), "seed", config.source)
     return _save(db, policy, evolve(config.policy, hmac_key=key), act, now)

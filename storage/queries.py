@@ -1,12 +1,16 @@
 """Reads. Each runs on one snapshot, and none blocks a commit."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
+import orjson
 from attrs import frozen
 
 from ..protocol.decision import Decision
 from ..protocol.records import AttemptState
+from .listings import Days
+from .rollups import TOKENS
 from .sql import Db
 
 
@@ -78,3 +82,47 @@ def explain(db: Db, request_id: str) -> list[Step]:
             state = "not_dispatched" if pending else "dispatch_started"
         steps.append(Step(decision, "pending" if pending else "committed", state, usage))
     return steps
+
+
+def spent_nanos(db: Db, user: str, period: str) -> int:
+    query = "SELECT spent_nanos FROM balances WHERE period = ? AND user_id = ?"
+    return db.value(query, period, user) or 0
+
+
+def spent_before(db: Db, day: str) -> Counter[tuple[str, str]]:
+    """By user and month, on the days of its month that come before this one."""
+    rows = db.run(
+        "SELECT user_id, sum(nanos) FROM daily_users WHERE day >= ? AND day < ? GROUP BY user_id",
+        *(f"{day[:7]}-01", day),
+    )
+    return Counter({(user, day[:7]): round(nanos) for user, nanos in rows})
+
+
+def candidate_set(db: Db, digest: str) -> bytes:
+    body: bytes = db.value("SELECT body FROM candidate_sets WHERE digest = ?", digest)
+    return body
+
+
+def completed_requests(db: Db, days: Days, most: int) -> Iterator[list[Any]]:
+    """What a replay needs of each, oldest first."""
+    cells = (
+        "u.day, u.user_id, u.route_id, credit_nanos, u.quality, "
+        f"{TOKENS}, selection_mode = 'manual',"
+        " images, tools, context_tokens, candidate_set, "
+        "u.task_type, complexity, difficulty, confidence"
+    )
+    day, last = db.value("SELECT min(day) FROM usage_events WHERE day >= ?", days.since), 0
+    while day and day <= days.until and most > 0:
+        ((last, page),) = db.run(
+            f"SELECT max(u.id), json_group_array(json_array({cells})) FROM ("
+            "SELECT * FROM usage_events WHERE day = ? AND id > ? AND state = 'completed'"
+            " AND usage_kind = 'conversation' ORDER BY id LIMIT 500"
+            ") u LEFT JOIN routing_decisions d"
+            " ON d.request_id = u.request_id AND d.fallback_index = u.fallback_index",
+            *(day, last),
+        )
+        if last is None:
+            day, last = db.value("SELECT min(day) FROM usage_events WHERE day > ?", day), 0
+        else:
+            yield from (rows := [row for row in orjson.loads(page) if row[-1] is not None])
+            most -= len(rows)

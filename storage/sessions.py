@@ -6,7 +6,7 @@ from attrs import astuple, evolve, fields
 
 from ..protocol.errors import Code, GovernorError, Refusal
 from ..protocol.host import Identity
-from ..protocol.messages import Bind, Revoke, Select, SetTask
+from ..protocol.messages import Bind, Forget, Revoke, Select, SetTask
 from ..protocol.policy import Policy
 from ..protocol.records import OpenedSession, SessionState
 from ..protocol.values import is_id
@@ -18,8 +18,8 @@ _COLUMNS = ", ".join(_NAMES)
 _MARKS = ", ".join("?" * len(_NAMES))
 _CHANGED = Bulk(
     "known_id, known_revision",
-    f"SELECT {_COLUMNS} FROM batch CROSS JOIN sessions"
-    " WHERE id = known_id AND revision != known_revision",
+    f"SELECT known_id, {_COLUMNS} FROM batch LEFT JOIN sessions ON id = known_id"
+    " WHERE revision IS NULL OR revision != known_revision",
 )
 _WITH_DESCENDANTS = (
     "id IN (WITH RECURSIVE line(member) AS (SELECT CAST(? AS TEXT)"
@@ -30,10 +30,17 @@ _UNBOUND = Refusal(
 )
 
 
-def changed(db: Db, known: Iterable[SessionState]) -> dict[str, SessionState]:
+def changed(db: Db, known: Iterable[SessionState]) -> dict[str, SessionState | None]:
     """The stored state of those sessions that are no longer as `known` has them."""
     rows = db.bulk(_CHANGED, list({(state.id, state.revision) for state in known}))
-    return {row[0]: SessionState(*row) for row in rows}
+    return {name: None if row[0] is None else SessionState(*row) for name, *row in rows}
+
+
+def current(known: SessionState, stored: SessionState | None) -> SessionState:
+    """Retention may have deleted the session, and someone else may have its id by now."""
+    if stored is None or stored.user_id != known.user_id:
+        return evolve(known, expires_at=0)
+    return stored
 
 
 def _load(db: Db, session_id: str) -> SessionState | None:
@@ -67,9 +74,9 @@ def bind(db: Db, policy: Policy, message: Bind, now: int) -> OpenedSession:
 
     is_new = state is None
     if state is None:
-        state = _valid(_new(policy, message, parent), now)
+        state = _valid(_new(policy, message, parent, now), now)
         db.run(
-            f"INSERT INTO sessions ({_COLUMNS}, parent_id, created_at) VALUES ({_MARKS}, ?, ?)",
+            f"INSERT INTO sessions ({_COLUMNS}, parent_id, used_at) VALUES ({_MARKS}, ?, ?)",
             *(*astuple(state), message.parent, now),
         )
     else:
@@ -77,7 +84,7 @@ def bind(db: Db, policy: Policy, message: Bind, now: int) -> OpenedSession:
     if identity is not None:
         _describe(db, identity)
     if message.act is not None:
-        audit.record(db, message.act, policy.revision, now, {"user_id": state.user_id})
+        audit.record(db, message.act, policy, now, {"user_id": state.user_id})
     return OpenedSession(state, None if is_new else queries.last_decision(db, state.id))
 
 
@@ -85,15 +92,18 @@ def _expiry(identity: Identity) -> int | None:
     return None if identity.expires_at is None else int(identity.expires_at.timestamp() * 1000)
 
 
-def _new(policy: Policy, message: Bind, parent: SessionState | None) -> SessionState | None:
+def _new(
+    policy: Policy, message: Bind, parent: SessionState | None, now: int
+) -> SessionState | None:
+    """Its revision starts at the time, and so above any that a deleted namesake had."""
     name, identity = message.session_id, message.identity
     if parent is not None:
-        state = evolve(parent, id=name, revision=1, selection_revision=1)
+        state = evolve(parent, id=name, revision=now, selection_revision=1)
         if message.fork:
             state = evolve(state, family=name).on_task(None)
     elif user_id := identity.user_id if identity else message.default_user:
         manual = policy.rules.routing.default == "manual"
-        state = SessionState(name, user_id, 1, "manual" if manual else "auto", None, 1, name)
+        state = SessionState(name, user_id, now, "manual" if manual else "auto", None, 1, name)
     else:
         return None
     return state if identity is None else evolve(state, expires_at=_expiry(identity))
@@ -131,6 +141,11 @@ def _describe(db: Db, identity: Identity) -> None:
         )
 
 
+def forget(db: Db, policy: Policy, message: Forget, now: int) -> None:
+    db.run("DELETE FROM people WHERE user_id = ?", message.act.target)
+    audit.record(db, message.act, policy, now)
+
+
 def revoke(db: Db, policy: Policy, message: Revoke, now: int) -> int:
     which = "user_id = ?" if message.of_user else _WITH_DESCENDANTS
     rows = db.run(
@@ -138,7 +153,7 @@ def revoke(db: Db, policy: Policy, message: Revoke, now: int) -> int:
         f" WHERE revoked = 0 AND {which} RETURNING 1",
         message.act.target,
     )
-    audit.record(db, message.act, policy.revision, now, {"sessions": len(rows)})
+    audit.record(db, message.act, policy, now, {"sessions": len(rows)})
     return len(rows)
 
 

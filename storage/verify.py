@@ -18,10 +18,12 @@ _ON_ID = "USING (request_id, fallback_index)"
 _LOOSE_ENDS = {
     "has a usage row but no decision": (
         f"usage_events u LEFT JOIN routing_decisions d {_ON_ID} WHERE d.id IS NULL"
+        " AND u.day >= (SELECT decisions_from FROM ledger)"
     ),
     "was admitted, but has neither a hold nor a usage row": (
         f"routing_decisions d LEFT JOIN usage_events u {_ON_ID} LEFT JOIN holds h {_ON_ID}"
         " WHERE d.route_id IS NOT NULL AND u.id IS NULL AND h.owner IS NULL"
+        " AND d.day >= (SELECT usage_from FROM ledger)"
     ),
     "has ended, but still has a hold": f"holds JOIN usage_events {_ON_ID}",
     "is billed to another user, route or rate than its decision's": (
@@ -81,9 +83,11 @@ def _totals(db: Db) -> Iterator[str]:
         spent[user, period] += nanos
         if nanos != min(price(tokens, ppm, tokens_per_credit or 1), MAX_NANOS):
             yield f"attempt {attempt} is not charged what its tokens cost"
+    for user, day, nanos in db.stream("SELECT * FROM pruned_charges"):
+        spent[user, day[:7]] += nanos
     held: Counter[tuple[str, str]] = Counter()
     for user, period, nanos in db.run(
-        f"SELECT user_id, period, nanos FROM holds JOIN routing_decisions {_ON_ID}"
+        f"SELECT user_id, substr(day, 1, 7), nanos FROM holds JOIN routing_decisions {_ON_ID}"
     ):
         held[user, period] += nanos
     totals = {

@@ -84,7 +84,7 @@ async def test_an_import_ends_the_notice(world):
     changed = {"models": {"x:y": {"quality": 99}}}
     async with world.open(**changed) as governor:
         (warning,) = (await governor.admin.health()).warnings
-        assert "governor import --config" in warning
+        assert "admin.import_policy()" in warning
         assert await governor.admin.import_policy(config(**changed)) == 2
         assert (await governor.admin.health()).warnings == ()
     async with world.open(**changed) as governor:

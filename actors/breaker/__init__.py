@@ -6,9 +6,11 @@ Its whole state is the snapshot that it publishes, so a restart forgets nothing.
 from collections.abc import Mapping
 
 from ...protocol.circuits import Circuit, Circuits, Passage
+from ...protocol.events import BreakerEvent
 from ...protocol.messages import Outcome, Reservation, ToBreaker
 from ...protocol.routes import split_route
 from ..actor import Actor
+from ..events import publish
 from . import circuit
 from .circuit import HEALTHY
 
@@ -56,5 +58,9 @@ class Breaker(Actor[ToBreaker]):
             self._publish(changes)
 
     def _publish(self, changes: Mapping[str, Circuit]) -> None:
+        for key, circuit_now in changes.items():
+            was = self.system.circuits.troubled.get(key, HEALTHY).open_until is not None
+            if was != (circuit_now.open_until is not None):
+                publish(self.system.subscribers, BreakerEvent(key, not was))
         merged = {**self.system.circuits.troubled, **changes}
         self.system.circuits = Circuits({key: c for key, c in merged.items() if c is not HEALTHY})

@@ -4,7 +4,7 @@ from functools import lru_cache, partial
 
 from attrs import evolve
 
-from ...protocol.credits import Period
+from ...protocol.credits import Day
 from ...protocol.messages import ToRouter
 from ..actor import Actor
 from ..system import System
@@ -23,7 +23,7 @@ class Router(Actor[ToRouter]):
         super().__init__(system)
         # Besides the newest revision, a few older ones for the requests that began under them.
         self._tables = lru_cache(8)(Table)
-        self._period = Period("", 0, 0)
+        self._day = Day("", 0, 0)
         self._timezone = ""
         extensions = system.extensions
         self._advised = extensions.strategy is not None or extensions.quality is not None
@@ -55,8 +55,8 @@ class Router(Actor[ToRouter]):
         policy, now = system.ledger.policy, system.clock.now()
         self._table = self._tables(policy, policy, system.catalogue)
         timezone = policy.rules.credits.timezone
-        if timezone != self._timezone or not self._period.start <= now < self._period.end:
-            self._period, self._timezone = Period.around(now, timezone), timezone
+        if timezone != self._timezone or not self._day.start <= now < self._day.end:
+            self._day, self._timezone = Day.around(now, timezone), timezone
         steady = system.clock.steady() if system.circuits.troubled else 0
-        self._moment = Moment.of(now, self._period.name, system.circuits, steady, self._table)
+        self._moment = Moment.of(now, self._day.name, system.circuits, steady, self._table)
         return self._moment

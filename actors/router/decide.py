@@ -24,22 +24,22 @@ class Moment:
     """The time and the routes' availability, read once for a batch of decisions."""
 
     now: int
-    period: str
+    day: str
     circuits: Circuits
     steady: float
     open_routes: frozenset[str]
     barred: frozenset[str]
 
     @classmethod
-    def of(cls, now: int, period: str, circuits: Circuits, steady: float, table: Table) -> "Moment":
+    def of(cls, now: int, day: str, circuits: Circuits, steady: float, table: Table) -> "Moment":
         if not circuits.troubled:
-            return cls(now, period, circuits, steady, _NONE, _NONE)
+            return cls(now, day, circuits, steady, _NONE, _NONE)
         passages = {route: circuits.passage(route, steady) for route in table.models}
         open_routes, barred = (
             frozenset(route for route, passage in passages.items() if passage >= level)
             for level in (Passage.LAST_RESORT, Passage.BARRED)
         )
-        return cls(now, period, circuits, steady, open_routes, barred)
+        return cls(now, day, circuits, steady, open_routes, barred)
 
 
 def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
@@ -75,7 +75,7 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
         admit.turn,
         admit.step,
         moment.now,
-        moment.period,
+        moment.day,
         revision,
         "manual" if manual else "auto",
         mode,
@@ -86,6 +86,9 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
         kind.confidence,
         kind.source,
         kind.reason,
+        admit.context_tokens,
+        1 if admit.prompt.images else 0,
+        1 if admit.prompt.tools else 0,
         plan.goal.minimum_quality,
         route,
         refusal.code.value if refusal else None,

@@ -7,6 +7,7 @@ import anyio
 
 from ...protocol.credits import Balance
 from ...protocol.errors import Code, GovernorError, Refusal
+from ...protocol.events import DecisionEvent, UsageEvent
 from ...protocol.messages import (
     Balances,
     Deferred,
@@ -23,6 +24,7 @@ from ...protocol.messages import (
 from ...storage.admissions import Ruling, Verdict
 from ...storage.batch import Batch, Receipt
 from ..actor import Actor
+from ..events import publish
 from ..faults import log
 
 _RETRY_SECONDS = 0.25
@@ -75,6 +77,11 @@ class Writer(Actor[ToWriter]):
         system, in_hand = self.system, self.mailbox.in_hand
         if system.desk.fault is not None:
             log.warning("the ledger takes writes again")
+        if system.subscribers:
+            settled = (m.charge for m in islice(in_hand, count) if isinstance(m, Settle))
+            for charge in (*system.desk.kept, *settled):
+                assert charge.decision is not None
+                publish(system.subscribers, UsageEvent(charge.decision, charge.bill))
         system.desk.fault, system.desk.kept = None, []
         verdicts = iter(receipt.verdicts)
         answers: Any = iter(receipt.answers)
@@ -100,6 +107,8 @@ class Writer(Actor[ToWriter]):
         if verdict is Ruling.STORED:
             outcome = message.hold if isinstance(message, Reservation) else message.refusal
             assert outcome is not None
+            if system.subscribers:
+                publish(system.subscribers, DecisionEvent(proposal.decision))
             admit.reply.send(Grant(proposal.decision, admit.session, proposal.pricing, outcome))
             return
         self._withdraw(message)

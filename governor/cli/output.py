@@ -1,13 +1,12 @@
 """Writing to the terminal. Users' text is never read as markup or as an escape sequence."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 import typer
-
-from ..protocol.errors import Code, GovernorError
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -26,6 +25,10 @@ def say(text: str) -> None:
     typer.echo(printable(text))
 
 
+def dump(document: object) -> None:
+    typer.echo(json.dumps(document, indent=2))
+
+
 def fail(message: str, status: int = BAD_INPUT) -> NoReturn:
     typer.echo(printable(f"error: {message}"), err=True)
     raise typer.Exit(status)
@@ -33,6 +36,8 @@ def fail(message: str, status: int = BAD_INPUT) -> NoReturn:
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
+    from ..protocol.errors import Code, GovernorError
+
     try:
         yield
     except BadInput as error:
@@ -47,3 +52,20 @@ def needing(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         fail(f'{error.name} is not installed; in a clone, run: pip install ".[{extra}]"')
+
+
+@contextmanager
+def working(what: str) -> Iterator[Callable[[int], None]]:
+    """Show that long work is going on. Give what this yields the number of rows so far."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns, console = (
+        (SpinnerColumn(), "{task.description}", TimeElapsedColumn()),
+        Console(stderr=True),
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as progress:
+        task = progress.add_task(what, total=None)
+        yield lambda rows: progress.update(task, description=f"{what}: {rows:,} rows")

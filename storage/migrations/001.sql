@@ -5,6 +5,9 @@ CREATE TABLE ledger (
     config_source TEXT,
     config_hash TEXT,
     hmac_key BLOB,
+    pseudonym_key BLOB,
+    usage_from TEXT NOT NULL DEFAULT '',  -- retention may have deleted earlier days
+    decisions_from TEXT NOT NULL DEFAULT '',
     health_checks INTEGER NOT NULL DEFAULT 0
 );
 INSERT INTO ledger (config_revision) VALUES (0);
@@ -22,12 +25,14 @@ CREATE INDEX policy_by_revision ON policy (revision);
 CREATE TABLE audit_log (
     id INTEGER PRIMARY KEY,
     created_at INTEGER NOT NULL,
+    day TEXT NOT NULL,
     actor TEXT NOT NULL,
     action TEXT NOT NULL,
     target TEXT NOT NULL,
     config_revision INTEGER NOT NULL,
     changes BLOB NOT NULL
 );
+CREATE INDEX audit_by_day ON audit_log (day);
 
 CREATE TABLE sessions (
     id TEXT NOT NULL PRIMARY KEY,
@@ -43,7 +48,7 @@ CREATE TABLE sessions (
     task_max_tokens INTEGER NOT NULL,
     task_max_ms INTEGER NOT NULL,
     parent_id TEXT,
-    created_at INTEGER NOT NULL,
+    used_at INTEGER NOT NULL,
     last_request_id TEXT
 );
 CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
@@ -92,7 +97,7 @@ CREATE TABLE routing_decisions (
     turn INTEGER NOT NULL,
     step INTEGER NOT NULL,
     created_at INTEGER NOT NULL,
-    period TEXT NOT NULL,
+    day TEXT NOT NULL,
     config_revision INTEGER NOT NULL,
     selection_mode TEXT NOT NULL,
     routing_mode TEXT NOT NULL,
@@ -103,6 +108,9 @@ CREATE TABLE routing_decisions (
     confidence NUMERIC NOT NULL,
     classifier_source TEXT NOT NULL,
     classifier_reason TEXT,
+    context_tokens INTEGER NOT NULL,
+    images INTEGER NOT NULL,
+    tools INTEGER NOT NULL,
     minimum_quality NUMERIC,
     route_id TEXT,
     error_code TEXT,
@@ -120,6 +128,7 @@ CREATE TABLE routing_decisions (
     decision_hash TEXT NOT NULL,
     UNIQUE (request_id, fallback_index)
 );
+CREATE INDEX decisions_by_day ON routing_decisions (day);
 CREATE INDEX decisions_by_parent ON routing_decisions (parent_request_id)
     WHERE parent_request_id IS NOT NULL;
 
@@ -160,7 +169,8 @@ CREATE TABLE usage_events (
     turn INTEGER NOT NULL,
     step INTEGER NOT NULL,
     created_at INTEGER NOT NULL,
-    period TEXT NOT NULL,
+    day TEXT NOT NULL,
+    period TEXT GENERATED ALWAYS AS (substr(day, 1, 7)),
     route_id TEXT NOT NULL,
     provider TEXT GENERATED ALWAYS AS (substr(route_id, 1, instr(route_id, ':') - 1)),
     model TEXT GENERATED ALWAYS AS (substr(route_id, instr(route_id, ':') + 1)),
@@ -188,3 +198,56 @@ CREATE TABLE usage_events (
     first_output_ms INTEGER,
     UNIQUE (request_id, fallback_index)
 );
+CREATE INDEX usage_by_day ON usage_events (day);
+
+-- What deleted usage rows had cost, so that the balances can still be verified.
+CREATE TABLE pruned_charges (
+    user_id TEXT NOT NULL,
+    day TEXT NOT NULL,
+    credit_nanos INTEGER NOT NULL
+);
+
+-- Usage rows that are not in the daily totals yet.
+CREATE TABLE unrolled (id INTEGER NOT NULL PRIMARY KEY);
+CREATE TRIGGER queue_usage AFTER INSERT ON usage_events BEGIN INSERT INTO unrolled VALUES (new.id); END;
+
+CREATE TABLE daily_users (
+    day TEXT NOT NULL,
+    user_id TEXT NOT NULL,
+    route_id TEXT NOT NULL,
+    requests REAL NOT NULL,
+    attempts REAL NOT NULL,
+    tokens REAL NOT NULL,
+    nanos REAL NOT NULL,
+    PRIMARY KEY (day, user_id, route_id)
+) WITHOUT ROWID;
+
+CREATE TABLE daily_routes (
+    day TEXT NOT NULL,
+    mode TEXT NOT NULL,
+    route_id TEXT NOT NULL,
+    requests REAL NOT NULL,
+    attempts REAL NOT NULL,
+    tokens REAL NOT NULL,
+    nanos REAL NOT NULL,
+    visits REAL NOT NULL,
+    served REAL NOT NULL,
+    completed REAL NOT NULL,
+    fallbacks REAL NOT NULL,
+    first_fallbacks REAL NOT NULL,
+    unmeasured REAL NOT NULL,
+    latency_ms REAL NOT NULL,
+    baseline_nanos REAL NOT NULL,
+    quality REAL NOT NULL,
+    baseline_quality REAL NOT NULL,
+    PRIMARY KEY (day, mode, route_id)
+) WITHOUT ROWID;
+
+-- Completed attempts by their latency, cut to two digits.
+CREATE TABLE daily_latencies (
+    day TEXT NOT NULL,
+    ms INTEGER NOT NULL,
+    route_id TEXT NOT NULL,
+    attempts REAL NOT NULL,
+    PRIMARY KEY (day, ms, route_id)
+) WITHOUT ROWID;

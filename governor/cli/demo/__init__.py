@@ -19,6 +19,7 @@ from ...protocol.routes import split_route
 from ...simulator import Reply, Simulator
 from ..output import FAILED, fail
 from ..prompts import read_prompts
+from .history import add_history
 from .report import Report
 from .scenes import SCENES, THROTTLED, USERS
 
@@ -26,7 +27,7 @@ _CONCURRENCY = 8
 _SHOWN = 12
 
 
-def run(prompts: Path | None, config: Path | None, directory: Path) -> None:
+def run(prompts: Path | None, config: Path | None, directory: Path, *, with_history: bool) -> Path:
     config = config or Path(__file__).with_name("governor.yml")
     providers = {split_route(route)[0] for route in load_config(config).policy.models}
     asks = SCENES if prompts is None else list(zip(cycle(USERS), read_prompts(prompts)))
@@ -37,6 +38,9 @@ def run(prompts: Path | None, config: Path | None, directory: Path) -> None:
         report = anyio.run(_play, config, ledger, simulator.url, providers, asks)
     if not report.show(Console(highlight=False), simulator.tokens_served):
         fail("the ledger and the provider disagree", FAILED)
+    if with_history:
+        anyio.run(add_history, config, ledger)
+    return ledger
 
 
 async def _play(

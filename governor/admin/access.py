@@ -1,0 +1,142 @@
+"""Who may call what, and the one way that a remote caller's request becomes a call."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from copy import copy
+from functools import wraps
+from types import NoneType, UnionType
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args, get_origin
+
+from attrs import field, frozen
+
+from ..protocol import codec
+from ..protocol.errors import Code, GovernorError
+from ..protocol.messages import Note
+from ..protocol.policy import Policy
+from ..protocol.records import Act
+from ..protocol.schema import suggest
+from ..protocol.values import ID_RULE, is_id
+from ..runtime import Runtime
+from ..storage import audit, policies
+
+P = ParamSpec("P")
+T = TypeVar("T")
+S = TypeVar("S", bound="Service")
+
+READ, MANAGE, AUDIT = CAPABILITIES = ("governor.read", "governor.manage", "governor.audit")
+
+
+def _set_of(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(names)
+
+
+@frozen
+class Principal:
+    name: str
+    capabilities: frozenset[str] = field(converter=_set_of)
+
+    def __attrs_post_init__(self) -> None:
+        if not is_id(self.name) or not self.capabilities <= set(CAPABILITIES):
+            raise ValueError(f"a principal has a name ({ID_RULE}) and some of {CAPABILITIES}")
+
+
+@frozen
+class Method:
+    capability: str
+    remote: bool
+    signature: inspect.Signature
+    summary: str
+
+
+METHODS: dict[str, Method] = {}
+
+
+def needs(
+    capability: str, *, remote: bool = True
+) -> Callable[
+    [Callable[Concatenate[S, P], Awaitable[T]]], Callable[Concatenate[S, P], Awaitable[T]]
+]:
+    """`remote=False`: it names a file on this machine, so only local code may call it."""
+
+    def guard(
+        method: Callable[Concatenate[S, P], Awaitable[T]],
+    ) -> Callable[Concatenate[S, P], Awaitable[T]]:
+        @wraps(method)
+        async def guarded(self: S, /, *arguments: P.args, **options: P.kwargs) -> T:
+            self._require(capability)
+            return await method(self, *arguments, **options)
+
+        summary = " ".join((inspect.getdoc(method) or "").partition("\n\n")[0].split())
+        signature = inspect.signature(method)
+        signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+        METHODS[method.__name__] = Method(capability, remote, signature, summary)
+        return guarded
+
+    return guard
+
+
+def invalid(problem: str) -> GovernorError:
+    return GovernorError(Code.CONFIG_INVALID, problem)
+
+
+def json_types(annotation: Any) -> set[type]:
+    """What a remote caller may give for a parameter. A path is never among them."""
+    members = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    kinds = {dict if get_origin(member) is Mapping else member for member in members}
+    if dict in kinds:
+        kinds.discard(str)
+    return kinds & {str, int, bool, dict, NoneType}
+
+
+class Service:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._system = runtime.system
+        self.principal = Principal(audit.process_owner(), CAPABILITIES)
+
+    def acting_as(self, principal: Principal) -> Self:
+        """The same service, with that principal's name in the audit log and no more rights."""
+        other = copy(self)
+        other.principal = Principal(
+            principal.name, principal.capabilities & self.principal.capabilities
+        )
+        return other
+
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        """Call a method by name with JSON-like arguments, and return JSON-like data."""
+        remote = {name: method for name, method in METHODS.items() if method.remote}
+        if name not in remote:
+            raise invalid(f"there is no such method{suggest(name[:64], remote)}")
+        self._require(remote[name].capability)
+        parameters = remote[name].signature.parameters
+        try:
+            remote[name].signature.bind(**arguments)
+        except TypeError as error:
+            raise invalid(f"{name}: {str(error)[:200]}") from None
+        for key, value in arguments.items():
+            if key in parameters and parameters[key].kind is not inspect.Parameter.VAR_KEYWORD:
+                kinds = json_types(parameters[key].annotation)
+                if type(value) not in kinds:
+                    raise invalid(f"{key} must be {' or '.join(sorted(k.__name__ for k in kinds))}")
+                if type(value) is int and abs(value) >= 2**63:
+                    raise invalid(f"{key} is too large")
+        return codec.shown(await getattr(self, name)(**arguments))
+
+    def _require(self, capability: str) -> None:
+        if capability not in self.principal.capabilities:
+            raise GovernorError(Code.FORBIDDEN, f"this needs the capability {capability}")
+
+    def _act(self, action: str, target: object = "") -> Act:
+        return Act(
+            self.principal.name, action, str(target)[:1000].encode(errors="replace").decode()
+        )
+
+    async def _note(self, action: str, target: object = "") -> None:
+        """Audit a read. It also brings the daily totals up to date."""
+        act: Act | None = self._act(action, target)
+        while await self._runtime.command(lambda reply, act=act: Note(reply, act)):  # type: ignore[misc]
+            act = None
+
+    async def _policy(self) -> Policy:
+        known = self._system.ledger.policy
+        return await self._runtime.read(lambda db: policies.refresh(db, known))

@@ -1,0 +1,132 @@
+"""Reading and changing policy."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+from ..config_file import load_config
+from ..protocol import edits
+from ..protocol.credits import NANOS, Day
+from ..protocol.messages import ChangePolicy, RotateKey
+from ..protocol.policy import Policy
+from ..protocol.records import Act
+from ..storage import statistics
+from ..storage.listings import Page
+from .access import MANAGE, READ, Service, needs
+from .windows import PAGE_ROWS, check_ids, check_limit
+
+
+class PolicyMethods(Service):
+    @needs(READ)
+    async def revision(self) -> int:
+        """The policy's revision."""
+        return (await self._policy()).revision
+
+    @needs(READ)
+    async def models(self) -> dict[str, Any]:
+        """Every model of the policy and the catalogue, with the revision."""
+        policy, catalogue = await self._policy(), self._system.catalogue
+        rows = [
+            {
+                "route": route,
+                "active": catalogue.is_active(route),
+                **edits.document(policy.models.get(route, model)),
+            }
+            for route, model in sorted(catalogue.merge(policy.models).items())
+        ]
+        return {"revision": policy.revision, "rows": rows}
+
+    @needs(READ)
+    async def users(
+        self, *, user: str | None = None, cursor: str | None = None, limit: int = PAGE_ROWS
+    ) -> Page:
+        """Users with a policy or with spending this month, by id."""
+        check_limit(limit)
+        check_ids(user=user, cursor=cursor)
+        await self._note("users")
+        policy = await self._policy()
+        month = Day.around(self._system.clock.now(), policy.rules.credits.timezone).name[:7]
+        rows = await self._runtime.read(
+            lambda db: statistics.users_page(db, month, user, cursor or "", limit + 1)
+        )
+        for row in rows:
+            row |= {
+                "policy": edits.document(policy.user(row["user_id"])),
+                "limit_credits": policy.limit_nanos(row["user_id"]) / NANOS,
+                "spent_credits": row.pop("spent_nanos") / NANOS,
+                "revision": policy.revision,
+            }
+        return Page(rows[:limit], rows[limit - 1]["user_id"] if len(rows) > limit else None)
+
+    @needs(READ)
+    async def routing(self) -> dict[str, Any]:
+        """The sections that hold for every model and user, with the revision."""
+        policy = await self._policy()
+        return {"revision": policy.revision, **edits.document(policy.rules)}
+
+    @needs(READ)
+    async def export_policy(self) -> dict[str, Any]:
+        """The whole policy, as a config that imports to the same."""
+        return edits.export(await self._policy())
+
+    @needs(MANAGE)
+    async def update_model(
+        self, /, route: str, *, expected_revision: int | None = None, **patch: Any
+    ) -> int:
+        """Change or add a model. The keys are the config file's. Returns the revision."""
+        act = self._act("update_model", route)
+        return await self._change(edits.model(route, patch), expected_revision, act)
+
+    @needs(MANAGE)
+    async def update_user(
+        self, /, user_id: str, *, expected_revision: int | None = None, **patch: Any
+    ) -> int:
+        """Change or create a user's policy. Returns the revision."""
+        act = self._act("update_user", user_id)
+        return await self._change(edits.user(user_id, patch), expected_revision, act)
+
+    @needs(MANAGE)
+    async def update_routing(
+        self, /, *, expected_revision: int | None = None, **sections: Any
+    ) -> int:
+        """Change any section but `models` and `users`. Returns the revision."""
+        return await self._change(
+            edits.rules(sections), expected_revision, self._act("update_routing")
+        )
+
+    @needs(READ)
+    async def diff_policy(self, config: str | PathLike[str] | Mapping[str, Any]) -> dict[str, Any]:
+        """What importing this config would change."""
+        policy = await self._policy()
+        changes = edits.differences(policy, edits.replace(load_config(config).policy)(policy))
+        return {
+            "revision": policy.revision,
+            "changes": [row for c in changes for row in c.by_key()],
+        }
+
+    @needs(MANAGE)
+    async def import_policy(
+        self,
+        config: str | PathLike[str] | Mapping[str, Any],
+        *,
+        expected_revision: int | None = None,
+    ) -> int:
+        """Replace the whole policy with a config's. Returns the revision."""
+        loaded = load_config(config)
+        edit, act = edits.replace(loaded.policy), self._act("import", loaded.source)
+        return await self._change(edit, expected_revision, act, edits.fingerprint(loaded.policy))
+
+    @needs(MANAGE)
+    async def rotate_classifier_key(self) -> int:
+        """Replace the HMAC key of the classifier's cache, which empties it."""
+        act = self._act("rotate_classifier_key")
+        policy: Policy = await self._runtime.command(lambda reply: RotateKey(reply, act))
+        return policy.revision
+
+    async def _change(
+        self, edit: edits.Edit, expected: int | None, act: Act, imported: str | None = None
+    ) -> int:
+        policy: Policy = await self._runtime.command(
+            lambda reply: ChangePolicy(reply, edit, expected, act, imported)
+        )
+        return policy.revision

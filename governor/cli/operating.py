@@ -1,0 +1,101 @@
+"""Commands that look after the ledger."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import Config, Database, Json, ask, config_path, with_admin
+from .output import FAILED, dump, needing, reporting_errors, say, working
+
+commands = typer.Typer()
+
+Port = Annotated[int | None, typer.Option(help="By default, the config's, or any free one.")]
+Browser = Annotated[bool, typer.Option(help="Open a browser.")]
+
+
+@commands.command()
+def health(config: Config = None, database: Database = None, as_json: Json = False) -> None:
+    """Test that the ledger takes a write."""
+    found = ask(config, database, "health")
+    if as_json:
+        dump(found)
+    else:
+        say(
+            f"{'Healthy' if found['ok'] else 'Not healthy'}, "
+            f"at revision {found['config_revision']}."
+        )
+        for kind in ("problem", "warning"):
+            for message in found[f"{kind}s"]:
+                say(f"{kind}: {message}")
+    raise typer.Exit(0 if found["ok"] else FAILED)
+
+
+@commands.command()
+def verify(config: Config = None, database: Database = None, as_json: Json = False) -> None:
+    """Recompute the totals, charges and hashes from the rows."""
+    with working("Verifying"):
+        found = ask(config, database, "verify")
+    if as_json:
+        dump(found)
+    else:
+        verdict = "All agree." if found["ok"] else "These differ:"
+        say(
+            f"Checked {found['decisions']:,} decisions and "
+            f"{found['usage_rows']:,} usage rows. {verdict}"
+        )
+        for difference in found["differences"]:
+            say(f"  - {difference}")
+    raise typer.Exit(0 if found["ok"] else FAILED)
+
+
+@commands.command()
+def backup(file: Path, config: Config = None, database: Database = None) -> None:
+    """Copy the ledger to a new file, while calls go on."""
+    with working("Copying"):
+        with_admin(config, database, lambda admin: admin.backup(file))
+    say(f"Wrote {file}.")
+
+
+@commands.command()
+def prune(config: Config = None, database: Database = None, as_json: Json = False) -> None:
+    """Delete the records that `retention` no longer keeps."""
+    with working("Pruning") as progress:
+        gone = with_admin(config, database, lambda admin: admin.prune(progress=progress))
+    if as_json:
+        dump(gone)
+    elif gone:
+        say("Deleted " + ", ".join(f"{kind}: {count:,}" for kind, count in gone.items()))
+    else:
+        say("Retention is off. To turn it on: governor routing --set retention.usage_days=400")
+
+
+@commands.command()
+def console(
+    port: Port = None, browser: Browser = True, config: Config = None, database: Database = None
+) -> None:
+    """Serve the web console and the HTTP API on loopback."""
+    import threading
+    import webbrowser
+
+    from ..config_file import load_config
+    from ..governor import ledger_path
+
+    with needing("console"):
+        from ..web.local import serve
+
+    def ready(url: str, token: Path, sign_in: Path) -> None:
+        say(
+            f"The console is at {url} until Ctrl-C.\nTo sign in, open "
+            f"{sign_in.as_uri()}\nThe API's token is in {token}"
+        )
+        if browser:
+            threading.Thread(target=webbrowser.open, args=[sign_in.as_uri()], daemon=True).start()
+
+    with reporting_errors():
+        loaded = load_config(config_path(config, database) or {})
+        settings, beside = loaded.settings, ledger_path(loaded, database)
+    chosen = port if port is not None else settings.compat_api.port or settings.ui.port or 0
+    with_admin(
+        config, database, lambda admin: serve(admin, settings.compat_api, chosen, beside, ready)
+    )

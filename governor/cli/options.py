@@ -1,0 +1,82 @@
+"""The options that commands share, and running a command against the admin service."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from .output import BadInput, reporting_errors
+
+if TYPE_CHECKING:
+    from ..admin import Admin
+
+T = TypeVar("T")
+
+DEFAULT_CONFIG = Path("governor.yml")
+
+Config = Annotated[Path | None, typer.Option(help="The config file. By default, governor.yml.")]
+Database = Annotated[str | None, typer.Option(help="The ledger, in place of the config's.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Since = Annotated[str | None, typer.Option(help="The first day, such as 2027-03-01.")]
+Until = Annotated[str | None, typer.Option(help="The last day. By default, today.")]
+User = Annotated[str | None, typer.Option(help="Only this user.")]
+Route = Annotated[str | None, typer.Option(help="Only this route.")]
+Limit = Annotated[int, typer.Option(help="Rows on a page, up to 200.")]
+Cursor = Annotated[str | None, typer.Option(help="Where an earlier page stopped.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key. Repeat for more."),
+]
+Revision = Annotated[int | None, typer.Option(help="Refuse if the policy is at another revision.")]
+
+
+def config_path(config: Path | None, database: str | None) -> Path | None:
+    if config is None and database is None and not DEFAULT_CONFIG.exists():
+        raise BadInput(
+            "there is no governor.yml here; give --config or --database, or run `governor init`"
+        )
+    return config or (None if database else DEFAULT_CONFIG)
+
+
+def with_admin(
+    config: Path | None,
+    database: str | None,
+    work: "Callable[[Admin], Awaitable[T]]",
+    *,
+    create: bool = False,
+) -> T:
+    import anyio
+
+    from ..governor import open_admin
+
+    async def main() -> T:
+        async with open_admin(
+            config_path(config, database), database=database, create=create
+        ) as admin:
+            return await work(admin)
+
+    with reporting_errors():
+        return anyio.run(main)
+
+
+def ask(config: Path | None, database: str | None, method: str, /, **arguments: Any) -> Any:
+    return with_admin(config, database, lambda admin: admin.call(method, arguments))
+
+
+def patch_of(changes: list[str] | None) -> dict[str, Any]:
+    """`a.b=1` is `{a: {b: 1}}`. A value is YAML, and an empty one is the default."""
+    from ..config_file import parse_yaml
+
+    patch: dict[str, Any] = {}
+    with reporting_errors():
+        for change in changes or ():
+            key, equals, text = change.partition("=")
+            *sections, name = key.strip().split(".")
+            within = patch
+            for section in sections:
+                within = within.setdefault(section, {}) if isinstance(within, dict) else within
+            if not equals or not isinstance(within, dict):
+                raise BadInput(f"--set takes KEY=VALUE, with each key once, not {change!r}")
+            within[name] = parse_yaml(text.encode(errors="replace"), f"--set {key}")
+    return patch

@@ -1,0 +1,170 @@
+"""Commands that show and change policy."""
+
+from typing import Annotated, Any
+
+import typer
+
+from .options import (
+    DEFAULT_CONFIG,
+    Changes,
+    Config,
+    Cursor,
+    Database,
+    Json,
+    Limit,
+    Revision,
+    ask,
+    patch_of,
+    with_admin,
+)
+from .output import FAILED, dump, fail, say
+
+commands = typer.Typer()
+
+
+def _change(
+    config: Any,
+    database: Any,
+    as_json: bool,
+    method: str,
+    *name: str | None,
+    changes: list[str],
+    revision: int | None,
+) -> None:
+    if None in name:
+        fail("name what to change, before --set")
+    patch = patch_of(changes)
+    if taken := patch.keys() & {"route", "user_id", "expected_revision"}:
+        fail(f"{taken.pop()} is not a key that --set can change")
+    now = with_admin(
+        config,
+        database,
+        lambda admin: getattr(admin, method)(*name, expected_revision=revision, **patch),
+    )
+    dump({"revision": now}) if as_json else say(f"The policy is at revision {now}.")
+
+
+@commands.command()
+def models(
+    route: Annotated[str | None, typer.Argument(help="One model, to show or change.")] = None,
+    changes: Changes = None,
+    revision: Revision = None,
+    config: Config = None,
+    database: Database = None,
+    as_json: Json = False,
+) -> None:
+    """List the models, or change one."""
+    if changes:
+        return _change(
+            config, database, as_json, "update_model", route, changes=changes, revision=revision
+        )
+    from .views import table
+
+    found = ask(config, database, "models")
+    found["rows"] = [row for row in found["rows"] if route in (None, row["route"])]
+    if route and not found["rows"]:
+        fail(f"no model has the route {route!r}", FAILED)
+    if as_json:
+        return dump(found)
+    rows = []
+    for row in found["rows"]:
+        scores = row.pop("quality")
+        quality = (
+            [*{*scores.values()}] if len(scores) == 7 and len({*scores.values()}) == 1 else scores
+        )
+        row.pop("active")
+        rows.append(
+            [
+                row.pop("route"),
+                row.pop("enabled"),
+                row.pop("multiplier"),
+                quality or None,
+                row or None,
+            ]
+        )
+    return table("", "Route,Enabled,Multiplier>,Quality,Other keys", rows, "There are no models.")
+
+
+@commands.command()
+def users(
+    user: Annotated[str | None, typer.Argument(help="The user to change.")] = None,
+    changes: Changes = None,
+    revision: Revision = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    config: Config = None,
+    database: Database = None,
+    as_json: Json = False,
+) -> None:
+    """List the users and what they have spent this month, or change one."""
+    if changes:
+        return _change(
+            config, database, as_json, "update_user", user, changes=changes, revision=revision
+        )
+    from .views import more, table
+
+    page = ask(config, database, "users", user=user, limit=limit, cursor=cursor)
+    if as_json:
+        return dump(page)
+    rows = (
+        (r["user_id"], r["display_name"], r["spent_credits"], r["limit_credits"], r["policy"])
+        for r in page["rows"]
+    )
+    table("", "User,Name,Spent>,Limit>,Policy", rows, "No user has a policy or has spent anything.")
+    return more(page)
+
+
+@commands.command()
+def routing(
+    changes: Changes = None,
+    revision: Revision = None,
+    config: Config = None,
+    database: Database = None,
+    as_json: Json = False,
+) -> None:
+    """Show or change the sections that hold for everyone."""
+    if changes:
+        return _change(
+            config, database, as_json, "update_routing", changes=changes, revision=revision
+        )
+    import yaml
+
+    rules = ask(config, database, "routing")
+    return (
+        dump(rules)
+        if as_json
+        else say(yaml.safe_dump(rules, sort_keys=False, allow_unicode=True).strip())
+    )
+
+
+@commands.command("import")
+def import_policy(
+    yes: Annotated[bool, typer.Option("--yes", help="Apply it without asking.")] = False,
+    config: Config = None,
+    database: Database = None,
+    as_json: Json = False,
+) -> None:
+    """Show how the config file differs from the ledger's policy, and apply it."""
+    from ..protocol.codec import shown
+    from .views import table
+
+    file = config or DEFAULT_CONFIG
+    difference = shown(
+        with_admin(file, database, lambda admin: admin.diff_policy(file), create=True)
+    )
+    changes = difference["changes"]
+    if not as_json:
+        table("", "Key,In the ledger,In the file", (c.values() for c in changes), "No difference.")
+    apply = yes or not changes or (not as_json and typer.confirm("Apply these changes?"))
+    if apply:
+        difference["revision"] = with_admin(
+            file,
+            database,
+            lambda admin: admin.import_policy(file, expected_revision=difference["revision"]),
+        )
+    if as_json:
+        dump(difference | {"applied": apply})
+    elif apply:
+        say(f"The policy is at revision {difference['revision']}.")
+    if not apply:
+        fail("nothing was changed; --yes applies it", FAILED)

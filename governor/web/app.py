@@ -1,0 +1,129 @@
+"""`POST api/<method>` for each admin method, and the console's files."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from inspect import isawaitable
+from typing import Any
+
+import orjson
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from uuid_utils import uuid7
+
+from ..actors.faults import log_fault
+from ..admin import Admin, Principal
+from ..admin.access import METHODS
+from ..console_files import console_file
+from ..protocol.errors import Code, GovernorError
+from ..protocol.values import is_nested_within
+from . import openapi
+
+MAX_BODY_BYTES = 256 * 1024
+
+Resolver = Callable[[Request], Principal | Awaitable[Principal | None] | None]
+
+_STATUSES = {
+    Code.UNAUTHORIZED: 401,
+    Code.FORBIDDEN: 403,
+    Code.REVISION_CONFLICT: 409,
+    Code.GOVERNOR_UNAVAILABLE: 503,
+    Code.GOVERNOR_STORAGE_UNAVAILABLE: 503,
+}
+
+
+class _Rejected(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        self.status, self.message = status, message
+
+
+def create_app(
+    admin: Admin, resolve_principal: Resolver, *, allowed_origin: str | None = None
+) -> Starlette:
+    """Mount it anywhere, on the governor's event loop.
+
+    `resolve_principal` says who sent a request, or None for nobody whom you know.
+    """
+    if allowed_origin is not None and ("*" in allowed_origin or "://" not in allowed_origin):
+        why = "allowed_origin must be one origin, such as https://ops.example.com"
+        raise GovernorError(Code.CONFIG_INVALID, why)
+
+    async def call(request: Request) -> Response:
+        request_id = str(uuid7())
+        try:
+            found = resolve_principal(request)
+            principal = await found if isawaitable(found) else found
+            if not isinstance(principal, Principal):
+                raise GovernorError(Code.UNAUTHORIZED, "the request has no valid credentials")
+            if (name := request.path_params["method"]) not in METHODS or not METHODS[name].remote:
+                raise _Rejected(404, "there is no such method; see openapi.json")
+            return _json(await admin.acting_as(principal).call(name, await _arguments(request)))
+        except GovernorError as error:
+            status, code, message = _STATUSES.get(error.code, 400), error.code, error.message
+            if code is Code.GOVERNOR_STORAGE_UNAVAILABLE:
+                message = message.replace(f" {admin._system.ledger.path}", "")
+        except _Rejected as error:
+            status, code, message = error.status, Code.CONFIG_INVALID, error.message
+        except Exception as error:
+            log_fault("an HTTP request failed", error, request_id)
+            status, code, message = (
+                500,
+                Code.GOVERNOR_UNAVAILABLE,
+                "the request failed; see the log",
+            )
+        return _json(
+            {"error": {"code": code, "message": message, "request_id": request_id}}, status
+        )
+
+    async def description(request: Request) -> Response:
+        return _json(openapi.describe())
+
+    async def console(request: Request) -> Response:
+        if (file := console_file(request.path_params["name"])) is None:
+            return Response(status_code=404)
+        return Response(file["content"], headers=file["headers"])
+
+    routes = [
+        Route("/api/{method}", call, methods=["POST"]),
+        Route("/openapi.json", description),
+        Route("/{name:path}", console),
+    ]
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=[allowed_origin or ""],
+        allow_methods=["POST"],
+        allow_headers=["authorization"],
+    )
+    return Starlette(routes=routes, middleware=[cors] if allowed_origin else [])
+
+
+def _json(document: object, status: int = 200) -> Response:
+    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    if status == 401:
+        headers["www-authenticate"] = "Bearer"
+    return Response(orjson.dumps(document), status, headers, "application/json")
+
+
+async def _arguments(request: Request) -> dict[str, Any]:
+    # No other site's form can send this type, so a host that logs in by cookie is safe too.
+    if (
+        request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        != "application/json"
+    ):
+        raise _Rejected(415, "send content-type: application/json")
+    body = bytearray()
+    try:
+        async with aclosing(request.stream()) as parts:
+            async for part in parts:
+                body += part
+                if len(body) > MAX_BODY_BYTES:
+                    raise _Rejected(413, f"the body is larger than {MAX_BODY_BYTES // 1024} KiB")
+        arguments = orjson.loads(body.decode("utf-8-sig") or "{}")
+    except (ValueError, ClientDisconnect):
+        raise _Rejected(400, "the body is not JSON in UTF-8") from None
+    if not isinstance(arguments, dict) or not is_nested_within(arguments):
+        raise _Rejected(400, "the body must be a JSON object of at most 32 levels")
+    return arguments

@@ -1,0 +1,101 @@
+"""Operating a ledger from the command line, while a harness runs on it."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from llm_governor import ProviderError, Usage, blocking
+from llm_governor.cli import app
+
+ODD = "=[bold]</b>'\"/\u202e[/nope]"
+READS = [
+    "models",
+    "users",
+    "routing",
+    "usage",
+    "stats",
+    "audit",
+    "health",
+    "verify",
+    "export",
+    "prune",
+]
+
+
+def run(*words, code=0, input=None):
+    result = CliRunner().invoke(app, words, input, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.stdout if code == 0 else result.output
+
+
+@pytest.fixture
+def request_id(world, monkeypatch):
+    monkeypatch.chdir(world.folder)
+    run("init")
+    with blocking.open_governor("governor.yml") as governor:
+        for attempt in governor.session("s", user=ODD).request("hello"):
+            with attempt:
+                if attempt.index == 0:
+                    raise ProviderError(503)
+                attempt.report(Usage(500_000))
+        yield attempt.request_id
+
+
+def test_each_command_prints_for_people_and_for_programs(request_id):
+    for words in [[name] for name in READS] + [
+        ["explain", request_id],
+        ["route", "hello"],
+        ["check"],
+    ]:
+        assert run(*words)
+        assert json.loads(run(*words, "--json")) is not None
+    for name in ("users", "usage", "stats"):
+        assert ODD.replace("\u202e", "?") in run(name, "--database", "governor.db")
+    story = run("explain", request_id.upper())
+    assert "acme:small, failed (503)" in story
+    assert "excluded_in_request" in story
+
+
+def test_a_read_never_creates_a_ledger(world, monkeypatch):
+    monkeypatch.chdir(world.folder)
+    assert "governor init" in run("usage", code=2)
+    run("init")
+    assert "cannot be written" in run("init", code=2)
+    for name in READS:
+        assert "does not exist yet" in run(name, code=1)
+    assert [file.name for file in world.folder.iterdir()] == ["governor.yml"]
+    run("import")
+    assert "Healthy" in run("health")
+
+
+def test_changing_policy(world, request_id):
+    assert "revision 2" in run(
+        "users", "007", "--set", "allow=[acme:small]", "--set", "monthly_credits=0"
+    )
+    assert "QUOTA_EXCEEDED" in run("route", "hello", "--user", "007", code=1)
+    assert "REVISION_CONFLICT" in run(
+        "models", "small", "--set", "enabled=no", "--revision", "1", code=1
+    )
+    assert "did you mean 'multiplier'" in run("models", "small", "--set", "multipler=1", code=2)
+    run("routing", "--set", "fallback.max_attempts=3")
+    assert "fallback.max_attempts: 2 -> 3" in run("audit")
+
+    assert "users.007" in run("import", input="n\n", code=1)
+    assert json.loads(run("routing", "--json"))["fallback"]["max_attempts"] == 3
+    assert "revision 4" in run("import", input="y\n")
+    assert "No difference" in run("import")
+
+
+def test_whatif_export_backup_and_exit_codes(world, request_id):
+    result = json.loads(run("whatif", "--set", "routing.default=quality_first", "--json"))
+    assert (result["before"]["credits"], result["after"]["credits"]) == (0.5, 2)
+    assert "An estimate" in run("whatif", "governor.yml")
+    run("export", "--output", "usage.csv", "--real-ids")
+    assert "\"'=[bold]" in (world.folder / "usage.csv").read_text("utf-8-sig")
+    run("export", "--output", "usage.csv", code=2)
+    run("backup", "copy.db")
+    assert "All agree" in run("verify", "--database", "copy.db")
+    run("explain", "unknown", code=1)
+    world.sql("UPDATE balances SET spent_nanos = 0")
+    assert "the rows say" in run("verify", code=1)
