@@ -18,7 +18,7 @@ from .protocol.errors import Code, GovernorError
 from .protocol.messages import Grant, Outcome, Retry, Settle
 from .protocol.records import AttemptState, Bill, Charge, Failure, Hold
 from .protocol.routes import split_route
-from .protocol.values import Usage, text_size
+from .protocol.values import Usage, check_count, text_size
 from .runtime import Runtime
 
 _FINISH_KINDS = {"stop", "length", "tool_calls", "content_filter"}
@@ -114,6 +114,13 @@ class Attempt:
                 self._first_output = perf_counter()
             self._meter.output_size += len(text) if text.isascii() else text_size(text)
 
+    def output_so_far(self, size: int) -> None:
+        """As `output`, for a caller that keeps its own count of UTF-8 bytes."""
+        check_count("output_bytes", size)
+        if size > self._meter.output_size:
+            self._first_output = self._first_output or perf_counter()
+            self._meter.output_size = size
+
     def report(self, usage: Usage | None, *, finish: str | None = None) -> None:
         """The provider's counts so far, or None if it ended with nothing more to report.
 
@@ -166,9 +173,9 @@ class Attempt:
             self._retry = recover(self._grant, earlier, failure, self._meter.output_size > 0)
         return self._retry is not None
 
-    def abandon(self) -> None:
+    def abandon(self, *, sent: bool = True) -> None:
         """Settle an attempt whose caller will not."""
-        if self._phase is Phase.OFFERED:
+        if self._phase is Phase.OFFERED or (self._phase is Phase.RUNNING and not sent):
             self._settle(_NOT_DISPATCHED, None)
         elif self._phase is Phase.RUNNING:
             self._settle(self._bill(GeneratorExit(), None), None)

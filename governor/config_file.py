@@ -44,8 +44,8 @@ for _kind in ("int", "float", "bool", "timestamp", "value"):
     _Loader.add_constructor(_TAG + _kind, lambda _, node: Unquoted(node.value))
 
 
-def load_config(source: ConfigSource) -> Config:
-    """Check a config, and make its paths absolute."""
+def load_config(source: ConfigSource, default_directory: Path | None = None) -> Config:
+    """Check a config, and make its paths absolute. By default the ledger is beside it."""
     place = Place()
     if isinstance(source, Mapping):
         base, config = Path.cwd(), parse_config(source, "the config", place)
@@ -63,7 +63,12 @@ def load_config(source: ConfigSource) -> Config:
         config.settings,
         classifier=ClassifierSettings(model_path and locate(model_path)),
         identity=evolve(identity, jwt_key_file=key_file),
-        storage=evolve(storage, path=locate(storage.path)),
+        storage=evolve(
+            storage,
+            path=locate(
+                storage.path or str((default_directory or base).absolute() / "governor.db")
+            ),
+        ),
     )
     return evolve(config, settings=settings)
 

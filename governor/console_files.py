@@ -1,6 +1,5 @@
 """The console's files, for whichever server shows them."""
 
-from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -11,15 +10,13 @@ _POLICY = (
 )
 
 
-@cache
-def _all() -> dict[str, str]:
-    folder = files("llm_governor") / "console"
-    return {file.name: file.read_text("utf-8") for file in folder.iterdir() if file.is_file()}
+_FOLDER = files("llm_governor") / "console"
+CONSOLE_FILES = sorted(file.name for file in _FOLDER.iterdir() if file.is_file())
 
 
 def console_file(name: str) -> dict[str, Any] | None:
     name = name or "index.html"
-    if name not in _all():
+    if name not in CONSOLE_FILES:
         return None
     headers = {
         "content-type": f"{_TYPES[name.rpartition('.')[2]]}; charset=utf-8",
@@ -28,4 +25,4 @@ def console_file(name: str) -> dict[str, Any] | None:
         "referrer-policy": "no-referrer",
         "cache-control": "no-cache",
     }
-    return {"content": _all()[name], "headers": headers}
+    return {"content": (_FOLDER / name).read_text("utf-8"), "headers": headers}

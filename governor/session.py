@@ -1,11 +1,12 @@
 """A conversation, bound to one user."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from .actors.replies import Future
 from .cursor import Cursor
+from .protocol.credits import NANOS, Day
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.host import Complete
@@ -15,6 +16,7 @@ from .protocol.records import OpenedSession, SessionState
 from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_id
 from .request import Request
 from .runtime import Runtime
+from .storage import queries
 from .task import Task
 
 
@@ -145,6 +147,15 @@ class Session:
     def task(self, scope: str, *, max_tokens: int = 0, max_seconds: float = 0) -> Task:
         """Count this session's requests toward the task named `scope`. A limit of 0 is none."""
         return Task(self._cursor, scope, max_tokens, max_seconds)
+
+    async def budgets(self) -> list[dict[str, Any]]:
+        """What this session's user has spent, and has left."""
+        runtime, user = self._cursor.runtime, self.user_id
+        policy = runtime.system.ledger.policy
+        month = Day.around(runtime.system.clock.now(), policy.rules.credits.timezone).name[:7]
+        spent = await runtime.read(lambda db: queries.spent_nanos(db, user, month))
+        left = max(0, policy.limit_nanos(user) - spent)
+        return [{"period": month, "spent_credits": spent / NANOS, "left_credits": left / NANOS}]
 
     async def child(self, id: str) -> "Session":
         """A subagent's session. It takes this one's identity, selection and task."""

@@ -114,7 +114,7 @@ class IdentitySettings:
 @frozen
 class StorageSettings:
     enabled: bool = setting(_only_true, True)
-    path: str = setting(_path, "governor.db")
+    path: str = setting(_path, "")  # `load_config` fills in the default
     lock_timeout_ms: int = setting(whole(0, 600_000), 5_000)
 
 

@@ -40,7 +40,7 @@ class Ledger:
     _owner: Owner
 
     def __init__(self, path: Path, lock_timeout: float, *, create: bool) -> None:
-        self.path = path
+        self.path, self.name = path, str(path)
         self._lock_timeout = lock_timeout
         self._resources = AsyncExitStack()
         self._next_sweep = 0.0

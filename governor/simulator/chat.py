@@ -1,5 +1,6 @@
 """Replies in the Chat Completions protocol."""
 
+import json
 import secrets
 from collections.abc import Iterator
 
@@ -27,7 +28,7 @@ def _envelope(call: Call, kind: str, choice: Json | None) -> Json:
 
 
 def _tool_calls(reply: Reply) -> Json:
-    function = {"name": reply.tool, "arguments": "{}"}
+    function = {"name": reply.tool, "arguments": json.dumps(reply.arguments)}
     return {
         "tool_calls": [
             {

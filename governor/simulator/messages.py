@@ -1,7 +1,10 @@
 """Replies in Anthropic's Messages protocol."""
 
+import json
 import secrets
 from collections.abc import Iterator
+
+from attrs import evolve
 
 from .script import Call, Json, Reply
 
@@ -26,7 +29,7 @@ def _block(reply: Reply, text: str) -> Json:
             "type": "tool_use",
             "id": f"toolu_{secrets.token_hex(4)}",
             "name": reply.tool,
-            "input": {},
+            "input": reply.arguments,
         }
     return {"type": "text", "text": text}
 
@@ -74,7 +77,13 @@ def events(call: Call, reply: Reply) -> Iterator[Json]:
         yield {"type": "content_block_stop", "index": 0}
         index = 1
     if not reply.tool or reply.before_fault([reply.tool]):
-        yield {"type": "content_block_start", "index": index, "content_block": _block(reply, "")}
+        yield {
+            "type": "content_block_start",
+            "index": index,
+            "content_block": _block(evolve(reply, arguments={}), ""),
+        }
+        if reply.tool:
+            yield delta(type="input_json_delta", partial_json=json.dumps(reply.arguments))
     for text in () if reply.tool else reply.before_fault(reply.pieces):
         yield delta(type="text_delta", text=text)
     if reply.fault == "error":

@@ -1,5 +1,6 @@
 """Replies in the Responses protocol."""
 
+import json
 import secrets
 from collections.abc import Iterator
 
@@ -24,7 +25,11 @@ def _usage(call: Call, reply: Reply) -> Json | None:
 def _item(reply: Reply, done: bool) -> Json:
     status = "completed" if done else "in_progress"
     if reply.tool:
-        call = {"call_id": f"call_{secrets.token_hex(4)}", "name": reply.tool, "arguments": "{}"}
+        call = {
+            "call_id": f"call_{secrets.token_hex(4)}",
+            "name": reply.tool,
+            "arguments": json.dumps(reply.arguments),
+        }
         return {"type": "function_call", "id": "fc_1", "status": status, **call}
     content = [_part("".join(reply.pieces))] if done else []
     return {

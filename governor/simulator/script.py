@@ -28,6 +28,7 @@ class Reply:
     signature: str | None = None  # add signed reasoning (Messages, and whole Responses)
     text: str | None = None  # by default, one four-letter word for each output token
     tool: str | None = None  # call this tool instead of answering
+    arguments: Mapping[str, Any] = field(factory=dict)  # of that call
     usage: Mapping[str, Any] | bool = True  # False leaves it out, and a mapping is sent as it is
     fault: Literal["error", "close", "drop", "hang"] | None = None
     """An error event, a clean but early end, a broken connection, or silence."""

@@ -12,27 +12,17 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from uuid_utils import uuid7
 
 from ..actors.faults import log_fault
 from ..admin import Admin, Principal
-from ..admin.access import METHODS
+from ..admin.access import METHODS, invalid
 from ..console_files import console_file
 from ..protocol.errors import Code, GovernorError
 from ..protocol.values import is_nested_within
+from ..remote import MAX_BODY_BYTES, error_reply
 from . import openapi
 
-MAX_BODY_BYTES = 256 * 1024
-
 Resolver = Callable[[Request], Principal | Awaitable[Principal | None] | None]
-
-_STATUSES = {
-    Code.UNAUTHORIZED: 401,
-    Code.FORBIDDEN: 403,
-    Code.REVISION_CONFLICT: 409,
-    Code.GOVERNOR_UNAVAILABLE: 503,
-    Code.GOVERNOR_STORAGE_UNAVAILABLE: 503,
-}
 
 
 class _Rejected(Exception):
@@ -52,7 +42,6 @@ def create_app(
         raise GovernorError(Code.CONFIG_INVALID, why)
 
     async def call(request: Request) -> Response:
-        request_id = str(uuid7())
         try:
             found = resolve_principal(request)
             principal = await found if isawaitable(found) else found
@@ -62,21 +51,14 @@ def create_app(
                 raise _Rejected(404, "there is no such method; see openapi.json")
             return _json(await admin.acting_as(principal).call(name, await _arguments(request)))
         except GovernorError as error:
-            status, code, message = _STATUSES.get(error.code, 400), error.code, error.message
-            if code is Code.GOVERNOR_STORAGE_UNAVAILABLE:
-                message = message.replace(f" {admin._system.ledger.path}", "")
+            status, document = error_reply(error, admin)
         except _Rejected as error:
-            status, code, message = error.status, Code.CONFIG_INVALID, error.message
+            status, (_, document) = error.status, error_reply(invalid(error.message), admin)
         except Exception as error:
-            log_fault("an HTTP request failed", error, request_id)
-            status, code, message = (
-                500,
-                Code.GOVERNOR_UNAVAILABLE,
-                "the request failed; see the log",
-            )
-        return _json(
-            {"error": {"code": code, "message": message, "request_id": request_id}}, status
-        )
+            failure = GovernorError(Code.GOVERNOR_UNAVAILABLE, "the request failed; see the log")
+            status, (_, document) = 500, error_reply(failure, admin)
+            log_fault("an HTTP request failed", error, document["error"]["request_id"])
+        return _json(document, status)
 
     async def description(request: Request) -> Response:
         return _json(openapi.describe())

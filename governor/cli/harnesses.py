@@ -1,0 +1,88 @@
+"""Commands for a harness in another process."""
+
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import DEFAULT_CONFIG, Database
+from .output import fail, reporting_errors, say
+
+commands = typer.Typer()
+dsh = typer.Typer(help="Govern DeepSeek Harness.", no_args_is_help=True)
+commands.add_typer(dsh, name="dsh")
+
+_File = Annotated[Path, typer.Option(help="The config file.")]
+_Home = Annotated[Path, typer.Option(envvar="DSH_HOME", help="DeepSeek Harness's home.")]
+
+
+@commands.command()
+def serve(
+    config: _File = DEFAULT_CONFIG,
+    database: Database = None,
+    socket: Annotated[Path | None, typer.Option(help="A Unix socket, in place of stdio.")] = None,
+    default_directory: Annotated[
+        Path | None, typer.Option(help="For the ledger, if the config names none.")
+    ] = None,
+) -> None:
+    """Run the sidecar, which speaks length-prefixed msgpack."""
+    import asyncio
+
+    from ..config_file import load_config
+    from ..governor import Governor, open_governor
+    from ..protocol.host import Harness
+    from ..sidecar import serve_socket, serve_stdio
+
+    def opener(harness: Harness) -> AbstractAsyncContextManager[Governor]:
+        ledger = database or load_config(config, default_directory).settings.storage.path
+        return open_governor(config, database=ledger, harness=harness)
+
+    with reporting_errors():
+        if socket is None:
+            asyncio.run(serve_stdio(opener))
+        else:
+            load_config(config)
+            asyncio.run(serve_socket(opener, socket, lambda: say(f"Listening on {socket}")))
+
+
+@contextmanager
+def _changing_files() -> Iterator[None]:
+    try:
+        with reporting_errors():
+            yield
+    except OSError as error:
+        fail(f"{error.filename} cannot be used: {error.strerror}")
+
+
+@dsh.command()
+def install(
+    home: _Home,
+    config: _File = DEFAULT_CONFIG,
+    turn_max_tokens: Annotated[
+        int, typer.Option(min=0, max=10**12, help="A task budget for each turn.")
+    ] = 0,
+    turn_max_seconds: Annotated[int, typer.Option(min=0, max=10**9, help="The same, in time.")] = 0,
+) -> None:
+    """Govern every profile of a DeepSeek Harness home."""
+    import shlex
+
+    from .. import dsh
+
+    with _changing_files():
+        dsh.install(
+            config, home, turn_max_tokens=turn_max_tokens, turn_max_seconds=turn_max_seconds
+        )
+        ledger = shlex.quote(dsh.ledger_of(config, home))
+    say(f"DeepSeek Harness in {home} is governed from its next start.")
+    say(f"To see what it spends: governor stats --database {ledger}")
+
+
+@dsh.command()
+def uninstall(home: _Home) -> None:
+    """Put the home back as it was. The ledger stays."""
+    from .. import dsh
+
+    with _changing_files():
+        say(f"Removed from {home}." if dsh.uninstall(home) else f"It is not installed in {home}.")

@@ -1,0 +1,40 @@
+"""An attempt as the wire shows it, and what the wire says of it."""
+
+from typing import Any
+
+from ..attempt import Attempt
+from ..protocol import wire
+from ..protocol.errors import ProviderError
+
+
+class Left(BaseException):
+    """The harness's caller went away. The attempt takes this as a cancellation."""
+
+
+def view(attempt: Attempt) -> dict[str, Any]:
+    return {
+        "request_id": attempt.request_id,
+        "index": attempt.index,
+        "provider": attempt.provider,
+        "model": attempt.model,
+        "max_output_tokens": attempt.max_output_tokens,
+        "finalize": attempt.finalize,
+    }
+
+
+def note(attempt: Attempt, progress: wire.Progress) -> None:
+    attempt.output_so_far(progress.output_bytes)
+    if progress.usage is not None:
+        attempt.report(progress.usage)
+
+
+def conclude(attempt: Attempt, ending: wire.Settle) -> None:
+    """Call this inside `async with attempt`. It raises what the harness met."""
+    if not ending.sent:
+        return attempt.abandon(sent=False)
+    note(attempt, ending)
+    if fault := ending.failure:
+        raise ProviderError(fault.status, code=fault.code, retry_after=fault.retry_after)
+    if ending.cancelled:
+        raise Left
+    return attempt.report(None, finish=ending.finish)
