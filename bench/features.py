@@ -45,6 +45,29 @@ async def standard(start, callers, prompts):
 
 
 @feature
+async def all_limits(start, callers, prompts):
+    config, plenty = workload.config(), 10**6
+    rates = dict.fromkeys(("requests_per_minute", "tokens_per_minute", "max_concurrent"), 10**12)
+    own = {"default_weekly_credits": plenty, "default_daily_credits": plenty}
+    weights = {"output": 4, "cache_read": 0.1}
+    governor = await start(
+        credits=config["credits"] | own | {"hard_cap": True, "free_routes_stay_open": True},
+        everyone={"monthly_credits": plenty},
+        groups={f"team{n}": {"daily_credits": plenty} for n in range(5)},
+        rate_limits=rates,
+        users={
+            name: user | {"groups": [f"team{int(name[4:]) % 5}"]}
+            for name, user in config["users"].items()
+        },
+        models={
+            route: m | {"rate_limits": rates, "weights": weights}
+            for route, m in config["models"].items()
+        },
+    )
+    return await requests(governor, callers, prompts.__next__)
+
+
+@feature
 async def task_budget(start, callers, prompts):
     def on_a_task(session):
         session.task("job", max_tokens=10**12)

@@ -18,11 +18,13 @@ from .protocol.host import (
     RoutingStrategy,
     TaskClassifier,
 )
+from .protocol.limits import Alert
 from .protocol.values import Classification, Prompt, Usage
 from .session import Session
 from .task import Task
 
 __all__ = [
+    "Alert",
     "Attempt",
     "AuxiliaryCall",
     "BreakerEvent",

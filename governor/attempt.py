@@ -12,11 +12,12 @@ from .actors.router.recovery import recover
 from .failures import understand
 from .metering import NO_USAGE, Meter
 from .protocol.codec import tie_key
-from .protocol.credits import MAX_NANOS, credit_nanos, price
+from .protocol.credits import MAX_NANOS, price, weigh
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError
+from .protocol.limits import Hold
 from .protocol.messages import Grant, Outcome, Retry, Settle
-from .protocol.records import AttemptState, Bill, Charge, Failure, Hold
+from .protocol.records import AttemptState, Bill, Charge, Failure
 from .protocol.routes import split_route
 from .protocol.values import Usage, check_count, text_size
 from .runtime import Runtime
@@ -41,6 +42,7 @@ class Attempt:
         "_grant",
         "_hold",
         "_meter",
+        "_nanos",
         "_phase",
         "_retry",
         "_runtime",
@@ -62,6 +64,7 @@ class Attempt:
         self._context_tokens = context_tokens
         self._retry = retry  # what led here; once the attempt has ended, what follows
         self._meter = Meter()
+        self._nanos = 0  # of the last report
         self._phase = Phase.OFFERED
         self._started = self._first_output = 0.0
         self._finish_kind: str | None = None
@@ -131,8 +134,9 @@ class Attempt:
         if usage is not None:
             if not isinstance(usage, Usage):
                 raise TypeError(f"report() takes a Usage or None, not {type(usage).__name__}")
-            decision = self.decision
-            credit_nanos(usage.total_tokens, decision.multiplier_ppm, decision.tokens_per_credit)
+            if (nanos := self._price(usage)) > MAX_NANOS:
+                raise ValueError(f"{usage.total_tokens} tokens cost more than the ledger can hold")
+            self._nanos = nanos
         if finish is not None:
             self._finish_kind = finish if finish in _FINISH_KINDS else "other"
         self._meter.report(usage)
@@ -180,6 +184,14 @@ class Attempt:
         elif self._phase is Phase.RUNNING:
             self._settle(self._bill(GeneratorExit(), None), None)
 
+    def _price(self, usage: Usage) -> int:
+        decision = self.decision
+        return price(
+            weigh(usage.counts, decision.weights),
+            decision.multiplier_ppm,
+            decision.tokens_per_credit,
+        )
+
     def _bill(self, error: BaseException | None, failure: Failure | None) -> Bill:
         meter, decision = self._meter, self.decision
         cancelled = error is not None and not isinstance(error, Exception)
@@ -192,11 +204,12 @@ class Attempt:
             state = "failed"
         status = failure.status if failure else None
         answered = meter.usage is not None or meter.ended or meter.output_size > 0
-        nanos = price(usage.total_tokens, decision.multiplier_ppm, decision.tokens_per_credit)
+        nanos = self._nanos if final else min(self._price(usage), MAX_NANOS)
+        baseline = weigh(usage.counts, decision.baseline_weights)
         return Bill(
             state,
             usage,
-            min(nanos, MAX_NANOS),  # only an estimate can pass it: `report` checks the rest
+            nanos,
             meter.usage is None,
             answered or status is not None,
             self._finish_kind,
@@ -204,6 +217,7 @@ class Attempt:
             status,
             round((perf_counter() - self._started) * 1000),
             round((self._first_output - self._started) * 1000) if self._first_output else None,
+            min(price(baseline, decision.baseline_ppm, decision.tokens_per_credit), MAX_NANOS),
         )
 
     def _settle(self, bill: Bill, failure: Failure | None) -> Future[None]:

@@ -5,18 +5,21 @@ from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from .actors.replies import Future
+from .budgets import describe
 from .cursor import Cursor
-from .protocol.credits import NANOS, Day
+from .protocol.credits import Day
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.host import Complete
+from .protocol.limits import Limits
 from .protocol.messages import Errand, OpenSession, Select
 from .protocol.policy import Policy
 from .protocol.records import OpenedSession, SessionState
 from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_id
 from .request import Request
 from .runtime import Runtime
-from .storage import queries
+from .storage import policies
+from .storage.sql import Db
 from .task import Task
 
 
@@ -149,13 +152,19 @@ class Session:
         return Task(self._cursor, scope, max_tokens, max_seconds)
 
     async def budgets(self) -> list[dict[str, Any]]:
-        """What this session's user has spent, and has left."""
-        runtime, user = self._cursor.runtime, self.user_id
-        policy = runtime.system.ledger.policy
-        month = Day.around(runtime.system.clock.now(), policy.rules.credits.timezone).name[:7]
-        spent = await runtime.read(lambda db: queries.spent_nanos(db, user, month))
-        left = max(0, policy.limit_nanos(user) - spent)
-        return [{"period": month, "spent_credits": spent / NANOS, "left_credits": left / NANOS}]
+        """Each budget that this session counts toward, with what is spent and what is left."""
+        runtime, state = self._cursor.runtime, self._cursor.state
+        known, now = runtime.system.ledger.policy, runtime.system.clock.now()
+
+        def read(db: Db) -> list[dict[str, Any]]:
+            policy = policies.refresh(db, known)
+            zone = policy.rules.credits.timezone
+            limits = Limits.of(
+                policy, state.user_id, state.claimed_groups, Day.around(now, zone).name
+            )
+            return describe(db, limits.budgets, zone)
+
+        return await runtime.read(read)
 
     async def child(self, id: str) -> "Session":
         """A subagent's session. It takes this one's identity, selection and task."""

@@ -79,6 +79,8 @@ class IdentitySettings:
     proxy_header_name: str | None = setting(identifier)
     display_name_header: str | None = setting(identifier)
     email_header: str | None = setting(identifier)
+    groups_header: str | None = setting(identifier)
+    jwt_groups_claim: str | None = setting(identifier)
     jwt_issuer: str | None = setting(text)
     jwt_audience: str | None = setting(text)
     jwt_algorithms: tuple[str, ...] = setting(schema.list_of(choice(*_ALGORITHMS)), ())

@@ -1,9 +1,10 @@
-"""Credit arithmetic, in integers, and the quota rule."""
+"""Credit arithmetic, in integers."""
 
+from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum, auto
-from typing import NamedTuple
+from functools import lru_cache
+from operator import mul
 from zoneinfo import ZoneInfo
 
 from attrs import frozen
@@ -11,22 +12,26 @@ from attrs import frozen
 PPM = 10**6
 NANOS = 10**9
 MAX_NANOS = 2**63 - 1
-# A limit and one hold on top of it still fit in MAX_NANOS.
-MAX_LIMIT_CREDITS = 9 * 10**9
+# A limit, its adjustments and one hold on top of them still fit in MAX_NANOS.
+MAX_LIMIT_CREDITS = 8 * 10**9
+MAX_GRANTED_NANOS = 10**18
 MAX_HOLD_NANOS = 2 * 10**17
 
 
-def price(tokens: int, ppm: int, tokens_per_credit: int) -> int:
-    """What the tokens cost in nanos, rounded up."""
-    return -(-tokens * ppm * NANOS // (tokens_per_credit * PPM))
+@lru_cache(1024)
+def weights_of(text: str) -> tuple[int, ...]:
+    """A record's `weights`: ppm for input, output, cache reads and writes. Empty is 1 each."""
+    return tuple(map(int, text.split(","))) if text else (PPM,) * 4
 
 
-def credit_nanos(tokens: int, ppm: int, tokens_per_credit: int) -> int:
-    """The `price` of a charge, which must fit the ledger's signed 64-bit column."""
-    nanos = price(tokens, ppm, tokens_per_credit)
-    if nanos > MAX_NANOS:
-        raise ValueError(f"{tokens} tokens cost more than the ledger can hold")
-    return nanos
+def weigh(counts: Iterable[int], weights: str) -> int:
+    """The four counts in millionths of a token of weight 1."""
+    return sum(map(mul, counts, weights_of(weights))) if weights else sum(counts) * PPM
+
+
+def price(weighted: int, ppm: int, tokens_per_credit: int) -> int:
+    """What weighted tokens cost in nanos, rounded up."""
+    return -(-weighted * ppm // (tokens_per_credit * (PPM * PPM // NANOS)))
 
 
 def scaled(amount: Decimal, unit: int) -> int:
@@ -36,29 +41,8 @@ def scaled(amount: Decimal, unit: int) -> int:
 
 
 def format_credits(nanos: int) -> str:
-    whole, part = divmod(nanos, NANOS)
-    return f"{whole}.{part:09d}".rstrip("0").rstrip(".")
-
-
-Account = tuple[str, str]
-"""A user id and a period's name."""
-
-
-class Balance(NamedTuple):
-    spent: int = 0
-    held: int = 0
-
-
-class Standing(Enum):
-    OPEN = auto()
-    WAIT = auto()  # calls in flight may use up what is left
-    SPENT = auto()
-
-
-def standing(limit: int, spent: int, held: int) -> Standing:
-    if spent + held < limit:
-        return Standing.OPEN
-    return Standing.SPENT if spent >= limit else Standing.WAIT
+    whole, part = divmod(abs(nanos), NANOS)
+    return "-" * (nanos < 0) + f"{whole}.{part:09d}".rstrip("0").rstrip(".")
 
 
 @frozen

@@ -23,6 +23,7 @@ Reason = Literal[
     "context_too_small",
     "excluded_in_request",
     "circuit_open",
+    "rate_limited",
     "quota_exceeded",
     "quality_missing",
     "below_minimum_quality",
@@ -35,6 +36,7 @@ class Candidate:
     route: str
     quality: float | None
     multiplier_ppm: int
+    weights: str = ""
 
 
 @frozen
@@ -114,11 +116,15 @@ class Decision:
     route_id: str | None
     error_code: str | None
     multiplier_ppm: int
+    weights: str
     tokens_per_credit: int
     quality: float | None
     baseline_ppm: int  # of the route that Quality First would have chosen
+    baseline_weights: str
     baseline_quality: float | None
     max_output_tokens: int | None
+    limits: str  # what it counts toward besides its user's month, between tabs
+    stopped_by: str  # the limit that refused it or changed its route
     task_scope: str | None
     finalize: int  # 1 if its task is exhausted
     causes: tuple[str, ...]

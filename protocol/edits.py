@@ -26,10 +26,15 @@ def document(entry: object) -> Any:
     if isinstance(entry, tuple):
         return list(entry)
     if not attrs.has(type(entry)):
-        return dict(entry) if isinstance(entry, Mapping) else entry
+        return {k: document(v) for k, v in entry.items()} if isinstance(entry, Mapping) else entry
     keys = {name: document(getattr(entry, name)) for name in schema.readers_of(type(entry))}
     if keys.get("allow") == []:
         keys["allow"] = "none"
+    if isinstance(entry, ModelPolicy | UserPolicy):  # these are many, so they are kept short
+        keys |= {name: None for name in ("groups", "rate_limits") if not keys.get(name)}
+        keys["weights"] = (
+            keys["weights"] if isinstance(entry, ModelPolicy) and entry.weights.text else None
+        )
     return {name: value for name, value in keys.items() if value is not None}
 
 
@@ -42,11 +47,15 @@ def export(policy: Policy) -> dict[str, Any]:
     }
 
 
-def _merged(old: object, patch: object) -> object:
+def _merged(old: object, patch: object, named: bool = False) -> object:
+    """`named`: its keys are names that users chose, whose letter case matters."""
     if not (isinstance(old, Mapping) and isinstance(patch, Mapping)):
         return patch
-    changes = {str(key).lower(): value for key, value in patch.items()}
-    return {**old, **{key: _merged(old.get(key), value) for key, value in changes.items()}}
+    changes = {str(key) if named else str(key).lower(): value for key, value in patch.items()}
+    return {
+        **old,
+        **{k: _merged(old.get(k), v, k == "groups" and not named) for k, v in changes.items()},
+    }
 
 
 def _patched(entry: T, patch: Mapping[str, Any], place: Place) -> T:

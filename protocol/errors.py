@@ -73,6 +73,7 @@ class Refusal:
     code: Code
     message: str
     retry_after: float | None = None
+    limit: str | None = None  # the budget or rate limit that it comes from
 
     @classmethod
     def of(cls, error: GovernorError) -> "Refusal":

@@ -3,6 +3,7 @@
 from attrs import frozen
 
 from .decision import Decision
+from .limits import Alert
 from .records import Bill
 
 
@@ -23,4 +24,4 @@ class BreakerEvent:
     open: bool
 
 
-Event = DecisionEvent | UsageEvent | BreakerEvent
+Event = DecisionEvent | UsageEvent | BreakerEvent | Alert

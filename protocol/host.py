@@ -13,6 +13,8 @@ from .catalogue import ModelInfo
 from .decision import Candidate, Decision
 from .values import ID_RULE, Classification, Prompt, TaskType, is_id
 
+MAX_GROUPS = 1000
+
 T = TypeVar("T")
 Answer: TypeAlias = T | Awaitable[T]
 
@@ -25,8 +27,13 @@ class Identity:
     display_name: str | None = field(default=None, kw_only=True, repr=False)
     email: str | None = field(default=None, kw_only=True, repr=False)
     expires_at: datetime | None = field(default=None, kw_only=True)
+    groups: Sequence[str] | None = field(default=None, kw_only=True)
+    """None leaves a session's groups as they are."""
 
     def __attrs_post_init__(self) -> None:
+        groups = self.groups or ()
+        if isinstance(groups, str) or len(groups) > MAX_GROUPS or not all(map(is_id, groups)):
+            raise ValueError(f"groups is a list of at most {MAX_GROUPS} names, each {ID_RULE}")
         if not is_id(self.user_id):
             raise ValueError(f"a user id is {ID_RULE}")
         if self.expires_at is not None and self.expires_at.utcoffset() is None:

@@ -13,12 +13,12 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from attrs import evolve, field, frozen
 
-from .credits import Account, Balance
 from .decision import Decision
 from .errors import Refusal
 from .host import Complete, Identity
+from .limits import Account, Balance, Hold, Limits, NoRoom, Rates, TooFast
 from .policy import Policy
-from .records import Act, Charge, Failure, Hold, OpenedSession, SessionState
+from .records import Act, Charge, Failure, OpenedSession, SessionState
 from .tasks import TaskKey, TaskLimits
 from .values import AUTO, UNKNOWN, Classification, Mode, Prompt
 
@@ -106,6 +106,9 @@ class Admit(Question[Grant]):
     classification: Classification | None = None  # from an earlier pass or attempt
     waiting_since: float | None = None  # set once it has queued for quota
     finalize: bool = False
+    saturated: frozenset[str] = frozenset()  # routes that were found at their rate limits
+    free_only: bool = False
+    stopped: Refusal | None = None  # the answer, if those two leave no route
 
     def mode(self, policy: Policy) -> Mode:
         if (self.model or self.session.selection_mode) != AUTO:
@@ -149,6 +152,8 @@ class Proposal(Stage):
     pricing: Policy
     refusal: Refusal | None
     last_resort: bool  # only open routes were left
+    limits: Limits
+    rates: Rates  # the user's and the route's
 
     def again(self, **changes: Any) -> Admit:
         kind = self.decision.classification  # unknown if it was refused before it was classified
@@ -163,10 +168,10 @@ class Reservation(Stage):
 
 @frozen
 class Deferred(Stage):
-    """The ledger had no room for this reservation."""
+    """A limit stopped this reservation."""
 
     reservation: Reservation
-    balance: Balance
+    stop: NoRoom | TooFast
 
 
 @frozen
@@ -281,6 +286,22 @@ class ChangePolicy(Question[Policy]):
 
 
 @frozen
+class TopUp(Question[None]):
+    act: Act
+    reason: str | None
+    owner: tuple[str, str]
+    span: str
+    nanos: int
+
+
+@frozen
+class Refund(Question[int]):
+    act: Act
+    reason: str | None
+    request_id: str
+
+
+@frozen
 class Note(Question[bool]):
     """Audit a read, and fold rows into the daily totals. The answer: more are left to fold."""
 
@@ -322,6 +343,8 @@ Command = (
     | Remember
     | RotateKey
     | ChangePolicy
+    | TopUp
+    | Refund
     | Note
     | Forget
     | Prune

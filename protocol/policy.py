@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from attrs import field, frozen
+from attrs import astuple, field, frozen
 
 from . import schema
 from .credits import MAX_LIMIT_CREDITS, NANOS, PPM, scaled
@@ -16,6 +16,7 @@ from .schema import Invalid, Place, choice, number, setting, subsection, switch,
 from .values import TASK_TYPES, Mode, Strategy
 
 _credits = schema.decimal(0, MAX_LIMIT_CREDITS, 9)
+_weight = schema.decimal(0, 1000, 6)
 _score = number(0, 100)
 _token_count = whole(1, 10**12)
 _days = whole(1, 10_000)
@@ -71,8 +72,57 @@ class Credits:
     tokens_per_credit: int = setting(whole(1, 10**15), 1_000_000)
     timezone: str = setting(_timezone, "UTC")
     default_monthly_credits: Decimal = setting(_credits, Decimal(100))
+    default_weekly_credits: Decimal | None = setting(_credits)
+    default_daily_credits: Decimal | None = setting(_credits)
+    hard_cap: bool = setting(switch, False)
+    default_output_tokens: int = setting(_token_count, 8192)
+    free_routes_stay_open: bool = setting(switch, False)
+    alert_percents: tuple[int, ...] = setting(schema.list_of(whole(1, 1000)), (80, 100))
     hold_tokens: int = setting(_token_count, 32_768)
     max_wait_ms: int = setting(whole(0, _DAY * 1000), 30_000)
+
+
+@frozen
+class Budget:
+    monthly_credits: Decimal | None = setting(_credits)
+    weekly_credits: Decimal | None = setting(_credits)
+    daily_credits: Decimal | None = setting(_credits)
+
+
+def _groups(value: object, place: Place) -> dict[str, Budget]:
+    found = schema.table(schema.identifier, schema.section(Budget))(value, place)
+    return {name: budget for name, budget in found.items() if budget != Budget()}
+
+
+@frozen
+class RateLimits:
+    requests_per_minute: int | None = setting(_token_count)
+    tokens_per_minute: int | None = setting(_token_count)
+    max_concurrent: int | None = setting(_token_count)
+
+    @property
+    def any(self) -> bool:
+        return bool(self.requests_per_minute or self.tokens_per_minute or self.max_concurrent)
+
+    def over(self, defaults: "RateLimits") -> "RateLimits":
+        if not self.any:
+            return defaults
+        pairs = zip(astuple(self), astuple(defaults), strict=True)
+        return RateLimits(*(own or default for own, default in pairs))
+
+
+@frozen
+class Weights:
+    input: Decimal = setting(_weight, Decimal(1))
+    output: Decimal = setting(_weight, Decimal(1))
+    cache_read: Decimal = setting(_weight, Decimal(1))
+    cache_write: Decimal = setting(_weight, Decimal(1))
+
+    @property
+    def text(self) -> str:
+        """As a record has them."""
+        weights = self.input, self.output, self.cache_read, self.cache_write
+        return "" if set(weights) == {1} else ",".join(str(scaled(w, PPM)) for w in weights)
 
 
 @frozen
@@ -154,6 +204,9 @@ class Rules:
     fallback: Fallback = subsection(Fallback)
     breaker: Breaker = subsection(Breaker)
     retention: Retention = subsection(Retention)
+    rate_limits: RateLimits = subsection(RateLimits)  # for each user
+    everyone: Budget = subsection(Budget)
+    groups: Mapping[str, Budget] = field(factory=dict, metadata={"reader": _groups})
 
     def check(self, place: Place) -> None:
         """Note the problems that lie between keys."""
@@ -174,6 +227,8 @@ class ModelPolicy:
     quality: Mapping[str, float] = field(factory=dict, metadata={"reader": _quality})
     context_window: int | None = setting(_token_count)
     max_output_tokens: int | None = setting(_token_count)
+    weights: Weights = setting(schema.section(Weights), Weights())
+    rate_limits: RateLimits = setting(schema.section(RateLimits), RateLimits())
 
     @property
     def ppm(self) -> int:
@@ -181,9 +236,10 @@ class ModelPolicy:
 
 
 @frozen
-class UserPolicy:
+class UserPolicy(Budget):
     allow: tuple[str, ...] | None = setting(_allow)  # None is every model, and () is none
-    monthly_credits: Decimal | None = setting(_credits)
+    groups: tuple[str, ...] = setting(schema.list_of(schema.identifier), ())
+    rate_limits: RateLimits = setting(schema.section(RateLimits), RateLimits())
 
 
 _ANY_USER = UserPolicy()

@@ -4,9 +4,9 @@ from typing import Literal
 
 from attrs import astuple, evolve, frozen
 
-from .credits import Account
 from .decision import Decision
 from .errors import Code, Refusal
+from .limits import Hold
 from .tasks import TaskKey, TaskLimits
 from .values import Usage
 
@@ -31,6 +31,7 @@ class SessionState:
     task_scope: str | None = None
     task_max_tokens: int = 0
     task_max_ms: int = 0
+    claimed_groups: str = ""  # between tabs
 
     def lapse(self, now: int) -> Refusal | None:
         if self.revoked:
@@ -71,16 +72,6 @@ class OpenedSession:
 
 
 @frozen(weakref_slot=False)
-class Hold:
-    """An estimate that an attempt in flight keeps against its user's limit."""
-
-    account: Account
-    nanos: int
-    limit: int
-    task: tuple[str, str, str] | None = None  # its `TaskKey`, and the request that it counts under
-
-
-@frozen(weakref_slot=False)
 class Bill:
     """What an attempt is charged, and how it ended."""
 
@@ -94,6 +85,7 @@ class Bill:
     http_status: int | None = None
     latency_ms: int | None = None
     first_output_ms: int | None = None
+    baseline_nanos: int = 0  # what Quality First's choice would have cost
 
 
 @frozen(weakref_slot=False)

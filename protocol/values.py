@@ -103,6 +103,15 @@ class Usage:
         check_count("reasoning_tokens", self.reasoning_tokens)
 
     @property
+    def counts(self) -> tuple[int, int, int, int]:
+        return (
+            self.input_tokens,
+            self.output_tokens,
+            self.cache_read_tokens,
+            self.cache_write_tokens,
+        )
+
+    @property
     def total_tokens(self) -> int:
         return (
             self.input_tokens

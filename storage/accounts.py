@@ -1,40 +1,62 @@
 """Running totals, read once and written once in each transaction."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import orjson
 
-from ..protocol.credits import MAX_NANOS, Account, Balance
+from ..protocol.limits import Account, Balance, Hold, Rate, Tally
 from .sql import Bulk, Db
 
-# One aggregated row, since fetching each row gives up the GIL.
-_READ = Bulk(
-    "who, month",
-    "SELECT json_group_array(json_array(user_id, period, spent_nanos, held_nanos))"
-    " FROM batch CROSS JOIN balances WHERE period = month AND user_id = who",
-)
-_WRITE = Bulk(
-    "user_id, period, spent, held",
-    "INSERT INTO balances SELECT period, user_id, spent, held FROM batch WHERE true"
-    " ON CONFLICT DO UPDATE"
-    " SET spent_nanos = excluded.spent_nanos, held_nanos = excluded.held_nanos",
-)
+_BALANCE = "spent_nanos, held_nanos, granted_nanos, alerted_percent"
+_RATE = "minute, requests, tokens, in_flight"
 
 
-class Accounts:
-    def __init__(self, db: Db, wanted: Iterable[Account]) -> None:
-        self._db = db
-        self._changed: set[Account] = set()
-        self.balances = dict.fromkeys(wanted, Balance())
-        for (rows,) in db.bulk(_READ, list(self.balances)):
-            for user, period, spent, held in orjson.loads(rows):
-                self.balances[user, period] = Balance(spent, held)
+def _reader(table: str, key: str, values: str) -> Bulk:
+    """One aggregated row, since fetching each row gives up the GIL."""
+    names = key.split(", ")
+    return Bulk(
+        ", ".join(f"wanted_{name}" for name in names),
+        f"SELECT json_group_array(json_array({key}, {values})) FROM batch CROSS JOIN {table}"
+        f" WHERE {' AND '.join(f'{name} = wanted_{name}' for name in names)}",
+    )
 
-    def add(self, account: Account, spent: int, held: int) -> None:
-        was_spent, was_held = self.balances[account]
-        # A total that stops at the column's maximum is still above every limit.
-        self.balances[account] = Balance(min(was_spent + spent, MAX_NANOS), was_held + held)
-        self._changed.add(account)
 
-    def save(self) -> None:
-        self._db.bulk(_WRITE, [account + self.balances[account] for account in self._changed])
+def _writer(table: str, key: str, values: str) -> Bulk:
+    updates = ", ".join(f"{name} = excluded.{name}" for name in values.split(", "))
+    return Bulk(
+        f"{key}, {values}",
+        f"INSERT INTO {table} ({key}, {values}) SELECT * FROM batch WHERE true"
+        f" ON CONFLICT ({key}) DO UPDATE SET {updates}",
+    )
+
+
+_READ_BALANCES = _reader("balances", "kind, name, period", _BALANCE)
+_WRITE_BALANCES = _writer("balances", "kind, name, period", _BALANCE)
+_READ_RATES = _reader("rates", "kind, name", _RATE)
+_WRITE_RATES = _writer("rates", "kind, name", _RATE)
+
+
+def balances(db: Db, wanted: Iterable[Account]) -> dict[Account, Balance]:
+    found = dict.fromkeys(wanted, Balance())
+    for (rows,) in db.bulk(_READ_BALANCES, list(found)):
+        for row in orjson.loads(rows):
+            found[row[0], row[1], row[2]] = Balance._make(row[3:])
+    return found
+
+
+def store(db: Db, changed: Iterable[tuple[Account, Balance]]) -> None:
+    db.bulk(_WRITE_BALANCES, [account + balance for account, balance in changed])
+
+
+def load(db: Db, holds: Sequence[Hold]) -> Tally:
+    rates = {owner: Rate() for hold in holds for owner, _ in hold.rates}
+    for (rows,) in db.bulk(_READ_RATES, list(rates)):
+        rates.update({(kind, name): Rate(*rate) for kind, name, *rate in orjson.loads(rows)})
+    return Tally(balances(db, [account for hold in holds for account, _ in hold.budgets]), rates)
+
+
+def save(db: Db, tally: Tally, loaded: Tally) -> None:
+    store(db, [item for item in tally.balances.items() if item[1] is not loaded.balances[item[0]]])
+    db.bulk(
+        _WRITE_RATES, [o + rate for o, rate in tally.rates.items() if rate is not loaded.rates[o]]
+    )

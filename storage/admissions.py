@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from ..protocol.credits import Balance, Standing, standing
 from ..protocol.decision import CORE_COLUMNS, Decision, hash_row
+from ..protocol.limits import Hold, NoRoom, Tally, TooFast
 from ..protocol.messages import Proposal
 from ..protocol.policy import Policy
-from ..protocol.records import Hold, SessionState
+from ..protocol.records import SessionState
 from ..protocol.tasks import TaskSpend
 from . import sessions, tasks
-from .accounts import Accounts
 from .sql import Bulk, Db
 
 
@@ -21,8 +20,8 @@ class Ruling(Enum):
     CONFLICT = auto()  # this id is stored with another hash
 
 
-Verdict = Ruling | SessionState | Balance
-"""Besides a ruling: the session as it now is, or the balance that had no room."""
+Verdict = Ruling | SessionState | NoRoom | TooFast
+"""Besides a ruling: the session as it now is, or the limit that stopped it."""
 
 Admission = tuple[Proposal, Hold | None]
 
@@ -55,7 +54,7 @@ def admit(
     db: Db,
     admissions: Sequence[Admission],
     policy: Policy,
-    accounts: Accounts,
+    tally: Tally,
     owner: str,
     logged: bool,
 ) -> list[Verdict]:
@@ -86,11 +85,9 @@ def admit(
             if hold.task and _is_overdue(proposal, spends[hold.task[:2]]):
                 verdicts.append(Ruling.OVERDUE)
                 continue
-            balance = accounts.balances[hold.account]
-            if standing(hold.limit, *balance) is not Standing.OPEN:
-                verdicts.append(balance)
+            if stop := tally.admit(hold, decision.created_at):
+                verdicts.append(stop)
                 continue
-            accounts.add(hold.account, 0, hold.nanos)
             holds.append((*key, owner, hold.nanos))
             if hold.task and spends[hold.task[:2]].started_at is None:
                 on_tasks.append(proposal)

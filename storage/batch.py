@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from attrs import Factory, define, frozen
 
-from ..protocol.credits import Account, Balance
 from ..protocol.errors import GovernorError
+from ..protocol.limits import Account, Alert, Balance, Tally
 from ..protocol.messages import (
     Bind,
     ChangePolicy,
@@ -15,16 +15,20 @@ from ..protocol.messages import (
     Forget,
     Note,
     Prune,
+    Refund,
     Remember,
     ResetTask,
     Revoke,
     RotateKey,
     Select,
     SetTask,
+    TopUp,
 )
 from ..protocol.policy import Policy
-from ..protocol.records import Charge
+from ..protocol.records import Act, Charge
 from . import (
+    accounts,
+    adjustments,
     admissions,
     audit,
     charges,
@@ -35,7 +39,6 @@ from . import (
     sessions,
     tasks,
 )
-from .accounts import Accounts
 from .admissions import Admission, Verdict
 from .sql import Db
 
@@ -55,6 +58,7 @@ class Receipt:
     answers: Sequence[object]  # for each command: its answer, or a GovernorError
     verdicts: Sequence[Verdict]
     balances: Mapping[Account, Balance] | None  # if any attempt ended
+    alerts: Sequence[Alert]
 
 
 def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Charge]) -> Receipt:
@@ -74,14 +78,21 @@ def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Ch
 
     ended = [*orphans, *batch.charges]
     holds = [charge.hold for charge in ended] + [hold for _, hold in batch.admissions if hold]
-    accounts = Accounts(db, [hold.account for hold in holds])
+    loaded = accounts.load(db, holds)
+    tally = Tally(dict(loaded.balances), dict(loaded.rates))
     verdicts: Sequence[Verdict] = ()
+    alerts: list[Alert] = []
     if ended:
-        charges.settle(db, ended, accounts)
+        charges.settle(db, ended, tally, batch.now)
+        limits = dict(budget for charge in batch.charges for budget in charge.hold.budgets)
+        alerts += tally.alerts(limits, policy.rules.credits.alert_percents)
+    for alert in alerts:
+        act = Act("governor", "alert", alert.name or alert.kind)
+        audit.record(db, act, policy, batch.now, alert)
     if batch.admissions:
-        verdicts = admissions.admit(db, batch.admissions, policy, accounts, owner, batch.logged)
-    accounts.save()
-    return Receipt(policy, answers, verdicts, accounts.balances if ended else None)
+        verdicts = admissions.admit(db, batch.admissions, policy, tally, owner, batch.logged)
+    accounts.save(db, tally, loaded)
+    return Receipt(policy, answers, verdicts, tally.balances if ended else None, alerts)
 
 
 def _obey(db: Db, command: Command, policy: Policy, now: int) -> object:
@@ -104,6 +115,10 @@ def _obey(db: Db, command: Command, policy: Policy, now: int) -> object:
             return classifications.rotate_key(db, policy, command, now)
         case ChangePolicy():
             return policies.change(db, policy, command, now)
+        case TopUp():
+            adjustments.top_up(db, policy, command, now)
+        case Refund():
+            return adjustments.refund(db, policy, command, now)
         case Forget():
             sessions.forget(db, policy, command, now)
         case Note():

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Sequence
 
-from ..protocol.records import Bill, Charge, Hold
+from ..protocol.limits import Hold, Tally, counted_toward
+from ..protocol.policy import RateLimits
+from ..protocol.records import Bill, Charge
 from ..protocol.values import Usage
 from . import rollups, tasks, ties
-from .accounts import Accounts
 from .sql import Bulk, Db, Row
 
 _FROM_DECISION = (
     "request_id, fallback_index, user_id, session_id, turn, step, created_at, day, route_id,"
     " routing_mode, task_type, multiplier_ppm, tokens_per_credit, quality, baseline_ppm,"
-    " baseline_quality, usage_kind, parent_request_id"
+    " baseline_quality, usage_kind, parent_request_id, weights, limits"
 )
 _FROM_BILL = (
     "state, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens,"
     " credit_nanos, usage_missing, estimated, attempt_origin, finish_kind, error_code,"
-    " http_status, latency_ms, first_output_ms"
+    " http_status, latency_ms, first_output_ms, baseline_nanos"
 )
 _KEY = "request, attempt"
 _MATCH = "request_id = request AND fallback_index = attempt"
@@ -40,7 +41,7 @@ _UNKNOWN = Bill("indeterminate", Usage(), usage_missing=True)
 _NEVER_SENT = Bill("not_dispatched", Usage())  # its decision was still pending
 
 
-def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
+def settle(db: Db, charges: Sequence[Charge], tally: Tally, now: int) -> None:
     """Charging an attempt again does nothing, unless it had been given up for dead."""
     by_key = {(charge.request_id, charge.fallback_index): charge for charge in charges}
     presumed_dead = set()
@@ -51,8 +52,9 @@ def settle(db: Db, charges: Sequence[Charge], accounts: Accounts) -> None:
         else:
             del by_key[request, index]
     for key, charge in by_key.items():
-        released = 0 if key in presumed_dead else charge.hold.nanos
-        accounts.add(charge.hold.account, charge.bill.credit_nanos, -released)
+        hold, bill = charge.hold, charge.bill
+        tokens = bill.usage.total_tokens if hold.rates else 0
+        tally.settle(hold, bill.credit_nanos, tokens, now, released=key in presumed_dead)
     db.bulk(_FORGET, list(presumed_dead))
     db.bulk(_RECORD, [_row(charge) for charge in by_key.values()])
     db.bulk(_RELEASE, list(by_key))
@@ -80,21 +82,29 @@ def _row(charge: Charge) -> Row:
         bill.http_status,
         bill.latency_ms,
         bill.first_output_ms,
+        bill.baseline_nanos,
     )
 
 
 def orphaned(db: Db, is_alive: Callable[[str], bool]) -> list[Charge]:
     """The attempts of governors that died. Nobody knows how they ended, so they cost nothing."""
     return [
-        Charge(request, index, Hold((user, period), nanos, 0), _NEVER_SENT if pending else _UNKNOWN)
+        Charge(request, index, _hold(*hold), _NEVER_SENT if pending else _UNKNOWN)
         for (owner,) in db.run("SELECT DISTINCT owner FROM holds")
         if not is_alive(owner)
-        for request, index, user, period, nanos, pending in db.run(
-            "SELECT request_id, fallback_index, user_id, substr(day, "
-            "1, 7), nanos, pending.owner FROM holds"
-            " JOIN routing_decisions USING (request_id, fallback_index)"
+        for request, index, pending, *hold in db.run(
+            "SELECT request_id, fallback_index, pending.owner, "
+            "limits, user_id, route_id, day, nanos"
+            " FROM holds JOIN routing_decisions USING (request_id, fallback_index)"
             " LEFT JOIN pending_decisions pending USING (request_id, fallback_index)"
             " WHERE holds.owner = ?",
             owner,
         )
     ]
+
+
+def _hold(labels: str, user: str, route: str, day: str, nanos: int) -> Hold:
+    """Enough of it to release it."""
+    owners = [o for o in (("user", user), ("route", route)) if f"{o[0]}:rate" in labels.split("\t")]
+    budgets = tuple((account, 0) for account in counted_toward(labels, user, day))
+    return Hold(budgets, nanos, rates=tuple((owner, RateLimits()) for owner in owners))

@@ -1,7 +1,7 @@
 """Reads. Each runs on one snapshot, and none blocks a commit."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
+from datetime import date, timedelta
 from typing import Any, Literal
 
 import orjson
@@ -10,7 +10,6 @@ from attrs import frozen
 from ..protocol.decision import Decision
 from ..protocol.records import AttemptState
 from .listings import Days
-from .rollups import TOKENS
 from .sql import Db
 
 
@@ -84,18 +83,18 @@ def explain(db: Db, request_id: str) -> list[Step]:
     return steps
 
 
-def spent_nanos(db: Db, user: str, period: str) -> int:
-    query = "SELECT spent_nanos FROM balances WHERE period = ? AND user_id = ?"
-    return db.value(query, period, user) or 0
-
-
-def spent_before(db: Db, day: str) -> Counter[tuple[str, str]]:
-    """By user and month, on the days of its month that come before this one."""
-    rows = db.run(
-        "SELECT user_id, sum(nanos) FROM daily_users WHERE day >= ? AND day < ? GROUP BY user_id",
-        *(f"{day[:7]}-01", day),
+def spent_before(db: Db, day: str) -> list[tuple[str, str, float]]:
+    """Each user's nanos on each day that shares a week or a month with this one, and is earlier."""
+    first = date.fromisoformat(day)
+    first = min(first.replace(day=1), first - timedelta(first.weekday()))
+    query = (
+        "SELECT user_id, day, sum(nanos) FROM daily_users WHERE day >= ? AND day < ? GROUP BY 1, 2"
     )
-    return Counter({(user, day[:7]): round(nanos) for user, nanos in rows})
+    return db.run(query, first.isoformat(), day)
+
+
+def granted(db: Db) -> list[tuple[str, str, str, int]]:
+    return db.run("SELECT kind, name, period, granted_nanos FROM balances WHERE granted_nanos != 0")
 
 
 def candidate_set(db: Db, digest: str) -> bytes:
@@ -106,10 +105,10 @@ def candidate_set(db: Db, digest: str) -> bytes:
 def completed_requests(db: Db, days: Days, most: int) -> Iterator[list[Any]]:
     """What a replay needs of each, oldest first."""
     cells = (
-        "u.day, u.user_id, u.route_id, credit_nanos, u.quality, "
-        f"{TOKENS}, selection_mode = 'manual',"
-        " images, tools, context_tokens, candidate_set, "
-        "u.task_type, complexity, difficulty, confidence"
+        "u.day, u.created_at, u.user_id, u.limits, u.route_id, credit_nanos, u.quality,"
+        " json_array(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens),"
+        " selection_mode = 'manual', images, tools, context_tokens, candidate_set,"
+        " u.task_type, complexity, difficulty, confidence"
     )
     day, last = db.value("SELECT min(day) FROM usage_events WHERE day >= ?", days.since), 0
     while day and day <= days.until and most > 0:

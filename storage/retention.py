@@ -1,6 +1,7 @@
 """Deleting old records, a small batch at a time. No balance and no daily total changes."""
 
 from collections import Counter
+from typing import Any
 
 from ..protocol.credits import MAX_NANOS, Day
 from ..protocol.policy import Rules
@@ -13,7 +14,7 @@ _SAME_ATTEMPT = "request_id = d.request_id AND fallback_index = d.fallback_index
 
 def _delete(
     db: Db, table: str, condition: str, cutoff: object, key: str = "id", returning: str = "1"
-) -> list[tuple[str, str, int]]:
+) -> list[Any]:
     return db.run(
         f"DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} d WHERE {condition}"
         f" LIMIT {BATCH_ROWS}) RETURNING {returning}",
@@ -37,13 +38,13 @@ def prune(db: Db, rules: Rules, now: int) -> dict[str, int]:
             "usage_events",
             "day < ? AND id NOT IN (SELECT id FROM unrolled)",
             first_day_kept(keep.usage_days, "usage_from"),
-            returning="user_id, day, credit_nanos",
+            returning="limits, user_id, day, credit_nanos",
         )
-        pruned: Counter[tuple[str, str]] = Counter()
-        for user, day, nanos in rows:
-            pruned[user, day] += nanos
-        for (user, day), nanos in pruned.items():
-            db.run("INSERT INTO pruned_charges VALUES (?, ?, ?)", user, day, min(nanos, MAX_NANOS))
+        pruned: Counter[tuple[str, ...]] = Counter()
+        for *record, nanos in rows:
+            pruned[tuple(record)] += nanos
+        for key, nanos in pruned.items():
+            db.run("INSERT INTO pruned_charges VALUES (?, ?, ?, ?)", *key, min(nanos, MAX_NANOS))
         gone["usage"] = len(rows)
     if keep.decision_days:
         in_use = (

@@ -41,7 +41,7 @@ ROUTE_MEASURES = {
     "first_fallbacks": _count("fallback_index = 1"),
     "unmeasured": _count("state = 'completed' AND usage_missing = 1"),
     "latency_ms": _where("state = 'completed'", "latency_ms"),
-    "baseline_nanos": _where(_ORDINARY, f"1000.0 * {TOKENS} * baseline_ppm / tokens_per_credit"),
+    "baseline_nanos": _where(_ORDINARY, "baseline_nanos"),
     "quality": _where(_SERVED, "coalesce(quality, 0)"),
     "baseline_quality": _where(_SERVED, "coalesce(baseline_quality, 0)"),
 }

@@ -88,8 +88,13 @@ def bind(db: Db, policy: Policy, message: Bind, now: int) -> OpenedSession:
     return OpenedSession(state, None if is_new else queries.last_decision(db, state.id))
 
 
-def _expiry(identity: Identity) -> int | None:
-    return None if identity.expires_at is None else int(identity.expires_at.timestamp() * 1000)
+def _renewed(state: SessionState, identity: Identity) -> SessionState:
+    expiry, groups = identity.expires_at, identity.groups
+    return evolve(
+        state,
+        expires_at=None if expiry is None else int(expiry.timestamp() * 1000),
+        claimed_groups=state.claimed_groups if groups is None else "\t".join(sorted(set(groups))),
+    )
 
 
 def _new(
@@ -106,7 +111,7 @@ def _new(
         state = SessionState(name, user_id, now, "manual" if manual else "auto", None, 1, name)
     else:
         return None
-    return state if identity is None else evolve(state, expires_at=_expiry(identity))
+    return state if identity is None else _renewed(state, identity)
 
 
 def _resume(
@@ -116,15 +121,15 @@ def _resume(
     if message.identity is not None:
         # Credentials renew a binding. Only an administrator takes back a revocation.
         revoked = 0 if message.act else state.revoked
-        state = evolve(state, expires_at=_expiry(message.identity), revoked=revoked)
+        state = evolve(_renewed(state, message.identity), revoked=revoked)
     if parent is not None and not message.fork and parent.family == state.family:
         state = state.on_task(parent.task or state.task)
     state = _update(db, stored, _valid(state, now))
-    if state.expires_at != stored.expires_at:
+    if (state.expires_at, state.claimed_groups) != (stored.expires_at, stored.claimed_groups):
         db.run(
-            "UPDATE sessions SET expires_at = ?, revision = revision + 1"
+            "UPDATE sessions SET expires_at = ?, claimed_groups = ?, revision = revision + 1"
             f" WHERE id != ? AND {_WITH_DESCENDANTS}",
-            *(state.expires_at, state.id, state.id),
+            *(state.expires_at, state.claimed_groups, state.id, state.id),
         )
     return state
 

@@ -130,13 +130,14 @@ def users_page(db: Db, period: str, user: str | None, after: str, limit: int) ->
     """Those with a policy or with spending in the period, by id."""
     test, name = (">", after) if user is None else ("=", user)
     return db.records(
-        "SELECT ids.user_id, display_name, email, coalesce(spent_nanos, 0) spent_nanos FROM ("
+        "SELECT ids.user_id, display_name, email, coalesce(spent_nanos, 0) "
+        "spent_nanos, coalesce(granted_nanos, 0) granted_nanos FROM ("
         " SELECT * FROM (SELECT name user_id FROM policy WHERE kind = 'users'"
         f"  AND body IS NOT NULL AND name {test} ? ORDER BY name LIMIT ?) named"
-        f" UNION SELECT * FROM (SELECT user_id FROM balances WHERE period = ? AND user_id {test} ?"
-        "  ORDER BY user_id LIMIT ?) spending"
+        " UNION SELECT * FROM (SELECT name FROM balances WHERE period = ? AND kind = 'user'"
+        f"  AND name {test} ? ORDER BY name LIMIT ?) spending"
         ") ids LEFT JOIN people ON people.user_id = ids.user_id"
-        " LEFT JOIN balances ON period = ? AND balances.user_id = ids.user_id"
+        " LEFT JOIN balances ON period = ? AND kind = 'user' AND name = ids.user_id"
         " ORDER BY ids.user_id LIMIT ?",
         *(name, limit, period, name, limit, period, limit),
     )

@@ -8,8 +8,9 @@ import msgpack
 from attrs import frozen
 
 from ..protocol import codec
-from ..protocol.credits import MAX_NANOS, price
+from ..protocol.credits import MAX_NANOS, price, weigh
 from ..protocol.decision import CORE_COLUMNS, hash_row
+from ..protocol.limits import Account, counted_toward
 from .sql import Db
 
 MAX_DIFFERENCES = 100
@@ -73,33 +74,40 @@ def _differences(db: Db) -> Iterator[str]:
 
 
 def _totals(db: Db) -> Iterator[str]:
-    spent: Counter[tuple[str, str]] = Counter()
-    for attempt, user, period, tokens, ppm, tokens_per_credit, nanos in db.scan(
+    spent: Counter[Account] = Counter()
+    held: Counter[Account] = Counter()
+    granted: Counter[Account] = Counter()
+
+    def add(totals: Counter[Account], labels: str, user: str, day: str, nanos: int) -> None:
+        for account in counted_toward(labels, user, day):
+            totals[account] += nanos
+
+    for attempt, labels, user, day, nanos, weights, ppm, tokens_per_credit, *counts in db.scan(
         "usage_events",
-        f"{_ID}, user_id, period,"
-        " input_tokens + output_tokens + cache_read_tokens + cache_write_tokens,"
-        " multiplier_ppm, tokens_per_credit, credit_nanos",
+        f"{_ID}, limits, user_id, day, credit_nanos, weights, multiplier_ppm, tokens_per_credit,"
+        " input_tokens, output_tokens, cache_read_tokens, cache_write_tokens",
     ):
-        spent[user, period] += nanos
-        if nanos != min(price(tokens, ppm, tokens_per_credit or 1), MAX_NANOS):
+        add(spent, labels, user, day, nanos)
+        if nanos != min(price(weigh(counts, weights), ppm, tokens_per_credit or 1), MAX_NANOS):
             yield f"attempt {attempt} is not charged what its tokens cost"
-    for user, day, nanos in db.stream("SELECT * FROM pruned_charges"):
-        spent[user, day[:7]] += nanos
-    held: Counter[tuple[str, str]] = Counter()
-    for user, period, nanos in db.run(
-        f"SELECT user_id, substr(day, 1, 7), nanos FROM holds JOIN routing_decisions {_ON_ID}"
+    for row in db.stream("SELECT * FROM pruned_charges"):
+        add(spent, *row)
+    for row in db.run(
+        f"SELECT limits, user_id, day, nanos FROM holds JOIN routing_decisions {_ON_ID}"
     ):
-        held[user, period] += nanos
+        add(held, *row)
+    for kind, name, period, nanos in db.stream(
+        "SELECT kind, name, period, credit_nanos FROM adjustments"
+    ):
+        granted[kind, name, period] += nanos
     totals = {
-        (user, period): tuple(balance)
-        for user, period, *balance in db.stream(
-            "SELECT user_id, period, spent_nanos, held_nanos FROM balances"
+        (kind, name, period): tuple(balance)
+        for kind, name, period, *balance in db.stream(
+            "SELECT kind, name, period, spent_nanos, held_nanos, granted_nanos FROM balances"
         )
     }
-    for account in sorted({*totals, *spent, *held}):
-        stored, summed = (
-            totals.get(account, (0, 0)),
-            (min(spent[account], MAX_NANOS), held[account]),
-        )
+    for account in sorted({*totals, *spent, *held, *granted}):
+        stored = totals.get(account, (0, 0, 0))
+        summed = min(spent[account], MAX_NANOS), held[account], granted[account]
         if stored != summed:
-            yield f"{account}: spent and held are {stored}, the rows say {summed}"
+            yield f"{account}: spent, held and granted are {stored}, the rows say {summed}"

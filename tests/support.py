@@ -9,10 +9,16 @@ from functools import cached_property
 import anyio
 import pytest
 
-from llm_governor import GovernorError, Usage, open_governor
+from llm_governor import GovernorError, Prompt, Usage, open_governor
 
 CREDIT = 10**9
 ONE_CREDIT = Usage(input_tokens=600, output_tokens=400)
+TENTH = {
+    "prompt": Prompt("hello", context_tokens=60),
+    "max_output_tokens": 40,
+    "usage": Usage(60, 40),
+}
+MONTHS = "FROM balances WHERE kind = 'user' AND length(period) = 7"
 MODELS = {
     "p:a": {"multiplier": 1, "quality": 95},
     "q:b": {"multiplier": 1, "quality": 90},
@@ -88,12 +94,12 @@ class World:
     def spent(self):
         """In credits. The running totals must agree with the rows."""
         (rows,) = self.column("SELECT coalesce(sum(credit_nanos), 0) FROM usage_events")
-        assert self.column("SELECT coalesce(sum(spent_nanos), 0) FROM balances") == [rows]
+        assert self.column(f"SELECT coalesce(sum(spent_nanos), 0) {MONTHS}") == [rows]
         return rows / CREDIT
 
     def held(self):
         (rows,) = self.column("SELECT coalesce(sum(nanos), 0) FROM holds")
-        assert self.column("SELECT coalesce(sum(held_nanos), 0) FROM balances") == [rows]
+        assert self.column(f"SELECT coalesce(sum(held_nanos), 0) {MONTHS}") == [rows]
         return rows / CREDIT
 
 

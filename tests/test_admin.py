@@ -18,7 +18,7 @@ ROOMY = {"default_monthly_credits": 10**6}
 MATRIX = {
     READ: {
         **{name: {} for name in ("revision", "models", "users", "routing", "export_policy")},
-        **{name: {} for name in ("health", "usage", "decisions", "stats", "export")},
+        **{name: {} for name in ("health", "usage", "decisions", "stats", "export", "budgets")},
         "diff_policy": {"config": {}},
         "explain": {"request_id": "x"},
         "route": {"prompt": "hello"},
@@ -34,18 +34,25 @@ MATRIX = {
         "revoke_session": {"session_id": "s"},
         "revoke_user": {"user_id": "ada"},
         "forget_user": {"user_id": "ada"},
+        "top_up": {"credits": 0.5, "user": "ada"},
+        "refund": None,
         "prune": {},
         "backup": {"path": "copy.db"},
     },
-    AUDIT: {"audit_log": {}, "verify": {}},
+    AUDIT: {"audit_log": {}, "verify": {}, "adjustments": {}},
 }
+
+
+async def matrix(governor):
+    charged = {"request_id": (await call(await governor.session("s", user="ada"))).request_id}
+    return MATRIX | {MANAGE: MATRIX[MANAGE] | {"refund": charged}}
 
 
 async def test_each_method_needs_its_own_capability_and_no_other(world, monkeypatch):
     monkeypatch.chdir(world.folder)
     assert {name for methods in MATRIX.values() for name in methods} == set(METHODS)
     async with world.open() as governor:
-        for needed, methods in MATRIX.items():
+        for needed, methods in (await matrix(governor)).items():
             lacking = governor.admin.acting_as(Principal("eve", set(CAPABILITIES) - {needed}))
             having = governor.admin.acting_as(Principal("ops", {needed}))
             for name, arguments in methods.items():

@@ -20,6 +20,8 @@ READS = [
     "verify",
     "export",
     "prune",
+    "budgets",
+    "adjustments",
 ]
 
 
@@ -99,3 +101,12 @@ def test_whatif_export_backup_and_exit_codes(world, request_id):
     run("explain", "unknown", code=1)
     world.sql("UPDATE balances SET spent_nanos = 0")
     assert "the rows say" in run("verify", code=1)
+
+
+def test_budgets_and_adjustments(request_id):
+    run("routing", "--set", "groups.Ops.daily_credits=3")
+    run("top-up", "0.07", "--group", "Ops", "--span", "day", "--reason", "launch")
+    assert "has no monthly_credits" in run("top-up", "1", "--group", "Ops", code=2)
+    assert json.loads(run("budgets", "--json"))[0]["left_credits"] == 3.07
+    assert "Refunded 0.5 credits" in run("refund", request_id)
+    assert "launch" in run("adjustments")

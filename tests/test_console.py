@@ -100,7 +100,7 @@ def test_the_overview_in_both_languages_and_themes(page):
 
 def test_no_page_overflows_a_narrow_screen(page):
     page.set_viewport_size({"width": 360, "height": 700})
-    for name in ("Models", "Users", "Routing", "Usage", "Overview"):
+    for name in ("Models", "Users", "Budgets", "Routing", "Usage", "Overview"):
         go(page, name)
         assert page.locator("html").evaluate("root => root.scrollWidth") <= 360, name
 
@@ -176,3 +176,15 @@ def test_every_phrase_has_its_chinese():
     }
     words = (folder / "words.js").read_text("utf-8")
     assert [p for p in phrases if f'"{p}": ' not in words and f" {p}: [" not in words] == []
+
+
+def test_a_shared_budget_and_its_top_up(page):
+    go(page, "Budgets")
+    page.get_by_role("button", name="Add a shared budget").click()
+    page.get_by_label("Group").fill("R&D")
+    page.get_by_label("Weekly credits").fill("40")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Top up").click()
+    page.get_by_role("dialog").get_by_label("Credits").fill("2.5")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("row", name="R&D")).to_contain_text("40 + 2.5")

@@ -4,8 +4,8 @@ import httpx2
 import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
-from support import call, refused
-from test_admin import MATRIX
+from support import refused, sdk_warnings
+from test_admin import matrix
 
 from llm_governor import Principal
 from llm_governor.admin import CAPABILITIES
@@ -29,9 +29,8 @@ def client(governor, **options):
 
 async def test_the_capability_matrix_and_its_description(world):
     async with world.open() as governor, client(governor) as http:
-        await call(await governor.session("s", user="ada"))
         paths = (await http.get("openapi.json")).json()["paths"]
-        for needed, methods in MATRIX.items():
+        for needed, methods in (await matrix(governor)).items():
             for name, arguments in methods.items():
                 statuses = [
                     (
@@ -64,6 +63,7 @@ async def test_the_capability_matrix_and_its_description(world):
     ],
     ids=range(11),
 )
+@sdk_warnings
 async def test_an_error_has_a_code_an_id_and_a_cause(world, method, body, status, cause):
     async with world.open() as governor, client(governor) as http:
         response = await http.post(f"api/{method}", content=body, headers=JSON)

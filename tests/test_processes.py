@@ -14,9 +14,14 @@ from llm_governor import open_governor
 
 @pytest.fixture
 def spender(world):
-    def start(finished, in_flight, limit):
+    def start(finished, in_flight, limit, hard_cap=0):
         script = Path(__file__).with_name("spender.py")
-        command = [sys.executable, script, world.path, *map(str, (finished, in_flight, limit))]
+        command = [
+            sys.executable,
+            script,
+            world.path,
+            *map(str, (finished, in_flight, limit, hard_cap)),
+        ]
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -68,3 +73,8 @@ async def test_a_waiter_is_admitted_when_the_process_with_the_hold_dies(world, s
         holder.kill()
         await call(session)
     assert [row["state"] for row in world.usage()] == ["indeterminate", "completed"]
+
+
+def test_four_processes_admit_exactly_what_fits_a_hard_cap(world, spender):
+    results = go(*[spender(250, 0, 5, hard_cap=1) for _ in range(4)])
+    assert (Counter(results), world.spent()) == ({"p:a": 50, "QUOTA_EXCEEDED": 950}, 5)

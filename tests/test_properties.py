@@ -56,7 +56,7 @@ def test_a_charge_is_the_exact_price_rounded_up(backend, ppm, tokens_per_credit,
         backend,
         scene,
         models={"p:a": {"multiplier": float(Decimal(ppm) / 10**6), "quality": 99}},
-        credits={"tokens_per_credit": tokens_per_credit, "default_monthly_credits": 9 * 10**9},
+        credits={"tokens_per_credit": tokens_per_credit, "default_monthly_credits": 8 * 10**9},
     )
 
 

@@ -37,6 +37,7 @@ class Rules(RuleBasedStateMachine):
         self.world = World(Path(self.stack.enter_context(tempfile.TemporaryDirectory())))
         self.prices, self.disabled, self.allow, self.limits = dict(PRICES), set(), {}, {}
         self.spent, self.flights = Counter(), []
+        self.shared, self.daily, self.at_once = Counter(), None, None
 
     @initialize(backend=st.sampled_from(["asyncio", "trio"]))
     def start(self, backend):
@@ -55,6 +56,20 @@ class Rules(RuleBasedStateMachine):
     def account(self, user):
         return user, f"{self.world.clock.now:%Y-%m}"
 
+    def today(self):
+        """The shared budget that a call counts toward, if there is one."""
+        return None if self.daily is None else ("", f"{self.world.clock.now:%Y-%m-%d}")
+
+    def used(self, day):
+        held = sum(HOLD_TOKENS * price for flight, _, price in self.flights if flight.day == day)
+        return self.shared[day], held
+
+    @rule(daily=st.sampled_from([None, 0, 3, 8]), at_once=st.sampled_from([None, 1, 2]))
+    def change_limits(self, daily, at_once):
+        patch = {"everyone": {"daily_credits": daily}, "rate_limits": {"max_concurrent": at_once}}
+        self.do(self.governor.admin.update_routing, **patch)
+        self.daily, self.at_once = daily, at_once
+
     def held(self, account):
         return sum(HOLD_TOKENS * price for _, owner, price in self.flights if owner == account)
 
@@ -65,6 +80,14 @@ class Rules(RuleBasedStateMachine):
             return "NO_MODEL_MATCHED"
         if self.spent[account] + self.held(account) >= self.limits.get(user, 5) * 1000:
             return "QUOTA_EXCEEDED"
+        if self.daily is not None and sum(self.used(self.today())) >= self.daily * 1000:
+            return "QUOTA_EXCEEDED"
+        if (
+            self.at_once
+            and sum(flight.user == user and flight.counted for flight, _, _ in self.flights)
+            >= self.at_once
+        ):
+            return "RATE_LIMITED"
         return next((route for route in usable[:2] if route not in failing), "FALLBACK_EXHAUSTED")
 
     @rule(user=users, failing=st.sets(routes), used=tokens)
@@ -76,6 +99,7 @@ class Rules(RuleBasedStateMachine):
         fail = dict.fromkeys(failing, ProviderError(503))
         assert self.do(outcome, session, fail=fail, usage=Usage(used)) == expected
         self.spent[self.account(user)] += used * self.prices.get(expected, 0)
+        self.shared[self.today()] += used * self.prices.get(expected, 0)
 
     @rule(user=users)
     def take_off(self, user):
@@ -83,6 +107,7 @@ class Rules(RuleBasedStateMachine):
             session = self.do(self.governor.session, user, user=user)
             _, flight = self.portal.start_task(self.do(Flight, session).run)
             assert flight.routes == [route]
+            flight.user, flight.day, flight.counted = user, self.today(), bool(self.at_once)
             self.flights.append((flight, self.account(user), self.prices[route]))
 
     @precondition(lambda self: self.flights)
@@ -91,6 +116,7 @@ class Rules(RuleBasedStateMachine):
         flight, account, price = self.flights.pop(which % len(self.flights))
         self.do(flight.end, usage=Usage(used))
         self.spent[account] += used * price
+        self.shared[flight.day] += used * price
 
     @rule(route=routes, enabled=st.booleans(), price=st.integers(0, 3))
     def change_model(self, route, enabled, price):
@@ -122,9 +148,9 @@ class Rules(RuleBasedStateMachine):
     @invariant()
     def the_ledger_agrees(self):
         for row in self.world.sql("SELECT * FROM balances"):
-            account = row["user_id"], row["period"]
-            assert row["spent_nanos"] == self.spent[account] * CREDIT // 1000
-            assert row["held_nanos"] == self.held(account) * CREDIT // 1000
+            key = row["name"], row["period"]
+            expected = (self.spent[key], self.held(key)) if row["name"] else self.used(key)
+            assert [row["spent_nanos"], row["held_nanos"]] == [n * CREDIT // 1000 for n in expected]
         assert self.world.spent() == self.spent.total() / 1000
         assert self.do(self.governor.admin.verify).differences == ()
 

@@ -4,6 +4,9 @@ import hmac
 from collections.abc import Mapping
 from functools import partial
 from ipaddress import ip_network
+from typing import Any
+
+from attrs import evolve
 
 from ...protocol.config import IdentitySettings, Settings, address_of
 from ...protocol.errors import Code, GovernorError
@@ -45,6 +48,17 @@ def lower_case(headers: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
+def with_groups(identity: Identity, groups: Any) -> Identity:
+    """Groups that cannot be read are refused, since dropping one would escape its budget."""
+    try:
+        return evolve(identity, groups=[groups] if isinstance(groups, str) else list(groups or ()))
+    except (ValueError, TypeError):
+        pass
+    raise GovernorError(
+        Code.IDENTITY_INVALID, f"the groups must be a list of names, each {ID_RULE}"
+    )
+
+
 def _checked(answer: object) -> Identity | None:
     if answer is None or isinstance(answer, Identity):
         return answer
@@ -71,7 +85,10 @@ async def _from_proxy(
         why = f"the {settings.header_name} header must be given once, as {ID_RULE}"
     else:
         name, email = header(settings.display_name_header), header(settings.email_header)
-        return Identity(user, display_name=name, email=email)
+        groups = header(settings.groups_header).split(",")
+        return with_groups(
+            Identity(user, display_name=name, email=email), [g.strip() for g in groups if g.strip()]
+        )
     raise GovernorError(Code.IDENTITY_INVALID, why)
 
 

@@ -14,6 +14,7 @@ from ...protocol.values import ID_RULE, is_id
 from ..callbacks import Callbacks
 from ..clock import Clock
 from .key_set import KeySet
+from .providers import with_groups
 
 MAX_TOKEN_CHARACTERS = 65_536
 _LAST_SECOND = 32_503_680_000  # the year 3000
@@ -108,12 +109,13 @@ class Tokens:
         if not is_id(user):
             code = Code.IDENTITY_INVALID if user else Code.IDENTITY_REQUIRED
             raise GovernorError(code, f"the token's {settings.jwt_subject_claim} must be {ID_RULE}")
-        return Identity(
+        identity = Identity(
             user,
             display_name=claims.get("name"),
             email=claims.get("email"),
             expires_at=datetime.fromtimestamp(min(expires, _LAST_SECOND) + leeway, UTC),
         )
+        return with_groups(identity, claims.get(settings.jwt_groups_claim or ""))
 
 
 def _static_keys(settings: IdentitySettings) -> dict[str, Any]:

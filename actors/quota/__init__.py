@@ -1,14 +1,15 @@
-"""The quota actor: holds, the queue for an account near its limit, and task budgets.
+"""The quota actor: holds, the queue for a budget near its limit, rate limits and task budgets.
 
-It proposes and the ledger disposes. A hold goes straight on to the commit, which sends back the
-balance if it had no room. So nothing here can overspend, whatever other processes do.
+It proposes and the ledger disposes. A hold goes straight on to the commit, which sends back what
+stopped it, if anything did. So nothing here can overspend, whatever other processes do.
 """
 
 import anyio
 
-from ...protocol.credits import Account, Balance, Standing, format_credits, standing
 from ...protocol.errors import Code, Refusal
+from ...protocol.limits import Account, Balance, Hold, NoRoom, Standing, standing
 from ...protocol.messages import (
+    Admit,
     Balances,
     Classified,
     Deferred,
@@ -16,18 +17,13 @@ from ...protocol.messages import (
     Reservation,
     ToQuota,
 )
-from ...protocol.records import Hold
 from ..actor import CLOSING, Actor
 from ..system import System
+from . import obstacles
 from .holds import hold_for
 from .queue import Queue, Waiter
 
 _POLL_SECONDS = 0.05
-_STILL_HELD = Refusal(
-    Code.QUOTA_EXCEEDED,
-    "the user's calls in flight may use up the rest of the quota; try again when they end",
-    retry_after=1.0,
-)
 _TASK_EXHAUSTED = Refusal(
     Code.TASK_BUDGET_EXHAUSTED,
     "the task has used its budget and had its last answer; start a new scope, or reset() it",
@@ -41,14 +37,14 @@ class Quota(Actor[ToQuota]):
         super().__init__(system)
         self._queues: dict[Account, Queue] = {}
         self._polling = False
-        # One user's queue must leave room at the door for the others.
+        # One budget's queue must leave room at the door for the others.
         self._max_waiters = max(1, system.settings.runtime.max_in_flight // 4)
 
     def handle(self, message: ToQuota) -> None:
         if isinstance(message, Proposal):
             hold = hold_for(message)
-            if hold.account in self._queues and message.admit.waiting_since is None:
-                self._wait(message, hold, message)
+            if self._queues and (ahead := self._queue_before(message, hold)):
+                self._wait(message, hold, ahead.stop, message)
             else:
                 self.system.breaker.send(Reservation(message.admit, message, hold))
         elif isinstance(message, Balances):
@@ -58,6 +54,12 @@ class Quota(Actor[ToQuota]):
             self._defer(message)
         else:
             self._wind_up(message.proposal)
+
+    def _queue_before(self, proposal: Proposal, hold: Hold) -> Queue | None:
+        """A newcomer takes its turn, unless it takes nothing from the budget."""
+        if proposal.admit.waiting_since is not None or not hold.nanos:
+            return None
+        return next((self._queues[a] for a, _ in hold.budgets if a in self._queues), None)
 
     def _wind_up(self, proposal: Proposal) -> None:
         """An exhausted task gets one last answer in each turn."""
@@ -70,27 +72,33 @@ class Quota(Actor[ToQuota]):
             self.system.identity.send(admit)
 
     def _defer(self, message: Deferred) -> None:
-        proposal, hold = message.reservation.proposal, message.reservation.hold
-        if standing(hold.limit, *message.balance) is Standing.WAIT:
-            return self._wait(proposal, hold, message)
-        if hold.account in self._queues:
-            self._release(hold.account, message.balance)
-        user, period = hold.account
-        advice = (
-            f"{user!r} has spent {format_credits(message.balance.spent)} of "
-            f"{format_credits(hold.limit)} credits in {period}; "
-            "raise monthly_credits, or wait for the next month"
-        )
-        return self._refuse(proposal, Refusal(Code.QUOTA_EXCEEDED, advice))
+        proposal, hold, stop = message.reservation.proposal, message.reservation.hold, message.stop
+        if isinstance(stop, NoRoom):
+            if standing(stop.limit, stop.balance, hold.need) is Standing.WAIT:
+                return self._wait(proposal, hold, stop, message)
+            if stop.account in self._queues:
+                self._release(stop.account, stop.balance)
+        return self._go_on(proposal, obstacles.get_round(proposal, stop))
 
-    def _wait(self, proposal: Proposal, hold: Hold, message: Proposal | Deferred) -> None:
+    def _go_on(self, proposal: Proposal, way: Admit | Refusal) -> None:
+        if isinstance(way, Admit):
+            self.system.identity.send(way)
+        else:
+            self.system.router.send(
+                Classified(proposal.admit, proposal.decision.classification, way)
+            )
+
+    def _wait(
+        self, proposal: Proposal, hold: Hold, stop: NoRoom, message: Proposal | Deferred
+    ) -> None:
         since, now = proposal.admit.waiting_since, self.system.clock.steady()
-        full = since is None and len(self._queues.get(hold.account, ())) >= self._max_waiters
+        full = since is None and len(self._queues.get(stop.account, ())) >= self._max_waiters
         since = now if since is None else since
         if full or since <= self._longest_wait_began(now):
-            return self._refuse(proposal, _STILL_HELD)
+            smaller = obstacles.lowered(proposal, stop) if isinstance(message, Deferred) else None
+            return self._go_on(proposal, smaller or obstacles.still_held(stop))
         waiter = Waiter(since, proposal.admit.request_id, proposal, hold, message)
-        self._queues.setdefault(hold.account, Queue()).add(waiter)
+        self._queues.setdefault(stop.account, Queue(stop)).add(waiter)
         self.mailbox.park(message)
         if not self._polling:
             self._polling = True
@@ -114,12 +122,8 @@ class Quota(Actor[ToQuota]):
         else:
             self.system.identity.send(waiter.proposal.again(waiting_since=waiter.since))
 
-    def _refuse(self, proposal: Proposal, refusal: Refusal) -> None:
-        classification = proposal.decision.classification
-        self.system.router.send(Classified(proposal.admit, classification, refusal))
-
     async def _poll(self) -> None:
-        """Other processes, a new month and a new limit send no notice, so the first in each queue
+        """Other processes, a new period and a new limit send no notice, so the first in each queue
         asks the ledger. Those whose time is up ask too, and that answer is their last."""
         while self._queues:
             await anyio.sleep(_POLL_SECONDS)

@@ -1,12 +1,11 @@
-"""The attempts that wait for one account's holds to settle, oldest first."""
+"""The attempts that wait for one budget's holds to settle, oldest first."""
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from ...protocol.credits import Balance, Standing, standing
+from ...protocol.limits import Balance, Hold, NoRoom, Standing, standing
 from ...protocol.messages import Deferred, Proposal
-from ...protocol.records import Hold
 
 
 class Waiter(NamedTuple):
@@ -18,7 +17,8 @@ class Waiter(NamedTuple):
 
 
 class Queue:
-    def __init__(self) -> None:
+    def __init__(self, stop: NoRoom) -> None:
+        self.stop = stop  # what the first of them met
         self._heap: list[Waiter] = []
 
     def __len__(self) -> int:
@@ -32,11 +32,15 @@ class Queue:
 
     def decidable(self, balance: Balance) -> Iterator[Waiter]:
         """Take those that need wait no longer: all that fit, or all if the limit is spent."""
-        spent, held = balance
-        while self._heap and standing(self._heap[0].hold.limit, spent, held) is not Standing.WAIT:
+        while self._heap:
+            hold = self._heap[0].hold
+            limit = dict(hold.budgets)[self.stop.account]
+            if standing(limit, balance, hold.need) is Standing.WAIT:
+                return
             waiter = self.pop()
-            if not waiter.proposal.admit.reply.abandoned:
-                held += waiter.hold.nanos
+            fits = standing(limit, balance, hold.need) is Standing.OPEN
+            if fits and not waiter.proposal.admit.reply.abandoned:
+                balance = balance._replace(held=balance.held + hold.nanos)
             yield waiter
 
     def older_than(self, moment: float) -> Iterator[Waiter]:

@@ -56,13 +56,23 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
     if chosen is None and refusal is None:
         waits = (moment.circuits.retry_after(route, moment.steady) for route in plan.resting)
         failure = retry.failure if retry else None
-        refusal = refusals.explain(plan, kind.task_type, failure, min(waits, default=None))
+        refusal = admit.stopped or refusals.explain(
+            plan, kind.task_type, failure, min(waits, default=None)
+        )
 
     route, output_limit = None, admit.max_output_tokens
     if chosen is not None:
         route = chosen.route
-        if output_limit is not None and route in table.models:
-            output_limit = min(output_limit, table.models[route].max_output_tokens or output_limit)
+        credits = table.policy.rules.credits
+        if output_limit is not None or credits.hard_cap:
+            most = table.models[route].max_output_tokens if route in table.models else None
+            output_limit = output_limit or most or credits.default_output_tokens
+            output_limit = min(output_limit, most or output_limit)
+    limits = table.limits(session.user_id, session.claimed_groups, moment.day)
+    labels, rates = limits.labels, limits.rates
+    if route in table.route_rates:
+        labels, rates = f"{labels}\troute:rate".lstrip(), rates + table.route_rates[route]
+    stop = refusal or admit.stopped
     chosen, baseline = chosen or _NO_ROUTE, plan.baseline or _NO_ROUTE
     selection, revision = "manual" if manual else "auto", table.pricing.revision
     decision = Decision(
@@ -93,17 +103,23 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
         route,
         refusal.code.value if refusal else None,
         chosen.multiplier_ppm,
+        chosen.weights,
         rules.credits.tokens_per_credit,
         chosen.quality,
         baseline.multiplier_ppm,
+        baseline.weights,
         baseline.quality,
         output_limit,
+        labels,
+        (stop and stop.limit) or "",
         session.task_scope,
         1 if admit.finalize else 0,
         *history.compare(admit, selection, kind, plan, route, revision),
         plan.candidate_set,
     )
-    return Proposal(admit, decision, table.policy, table.pricing, refusal, plan.last_resort)
+    return Proposal(
+        admit, decision, table.policy, table.pricing, refusal, plan.last_resort, limits, rates
+    )
 
 
 def plan_for(request: Classified, mode: Mode, table: Table, moment: Moment) -> Plan | Refusal:
@@ -142,7 +158,9 @@ def plan_for(request: Classified, mode: Mode, table: Table, moment: Moment) -> P
         table.context_class(admit.context_tokens),
         excluded,
         moment.open_routes,
+        admit.saturated,
         request.refusal is not None and request.refusal.code is Code.QUOTA_EXCEEDED,
+        admit.free_only,
     )
     return table.plan(goal, kind.task_type, only, needs, moment.barred, advice.scores)
 

@@ -17,7 +17,9 @@ class Needs(NamedTuple):
     context_tokens: int
     excluded: frozenset[str]
     open_routes: frozenset[str]
+    saturated: frozenset[str]
     over_quota: bool
+    free_only: bool
 
 
 def allowed_routes(allow: tuple[str, ...] | None, names: RouteNames) -> set[str] | None:
@@ -51,4 +53,6 @@ def exclusion(
         return "excluded_in_request"
     if route in needs.open_routes:
         return "circuit_open"
-    return "quota_exceeded" if needs.over_quota else None
+    if route in needs.saturated:
+        return "rate_limited"
+    return "quota_exceeded" if needs.over_quota or (needs.free_only and model.multiplier) else None

@@ -28,6 +28,7 @@ _REASONS: dict[Reason, tuple[Code, str]] = {
     ),
     "excluded_in_request": (Code.FALLBACK_EXHAUSTED, "tried already"),
     "circuit_open": (Code.PROVIDER_UNAVAILABLE, "resting after failures"),
+    "rate_limited": (Code.RATE_LIMITED, "at its `rate_limits`"),
     "quota_exceeded": (Code.QUOTA_EXCEEDED, "past the user's quota"),
     "quality_missing": (Code.NO_MODEL_MATCHED, "without a score for {task} (add `quality`)"),
     "declined_by_strategy": (Code.NO_MODEL_MATCHED, "left out by the custom strategy"),

@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from ...protocol.catalogue import Catalogue
 from ...protocol.decision import Candidate, CandidateSet, Exclusion
+from ...protocol.limits import Limits, Rates
 from ...protocol.policy import ModelPolicy, Policy
 from ...protocol.routes import RouteNames
 from ...protocol.values import TaskType
@@ -16,6 +17,7 @@ from .strategies import MANUAL, QUALITY_FIRST, Goal, rank
 
 # Plans times routes: the cache's memory does not grow with the number of models.
 _CACHED_ENTRIES = 100_000
+_CACHED_USERS = 10_000
 
 Scores = tuple[tuple[str, float], ...]
 
@@ -42,6 +44,12 @@ class Table:
         self.names = RouteNames(self.models, catalogue.providers)
         self._routes = sorted({*pricing.models, *catalogue.models})
         self._windows = sorted({m.context_window for m in self.models.values() if m.context_window})
+        self.limits = lru_cache(_CACHED_USERS)(partial(Limits.of, policy))
+        self.route_rates: dict[str | None, Rates] = {
+            route: ((("route", route), model.rate_limits),)
+            for route, model in self.models.items()
+            if model.rate_limits.any
+        }
         self.plan = lru_cache(_CACHED_ENTRIES // (len(self._routes) + 24))(self._plan)
 
     def context_class(self, tokens: int) -> int:
@@ -83,7 +91,7 @@ class Table:
             else:
                 priced = self.pricing.models.get(route) or model or ModelPolicy()
                 quality = scores.get(route, priced.quality.get(task))
-                eligible.append(Candidate(route, quality, priced.ppm))
+                eligible.append(Candidate(route, quality, priced.ppm, priced.weights.text))
         rules = self.pricing.rules
         ranked = rank(goal, eligible, rules)
         baseline = ranked if goal == MANUAL else rank(QUALITY_FIRST, eligible, rules)

@@ -5,9 +5,9 @@ from typing import Any
 
 import anyio
 
-from ...protocol.credits import Balance
 from ...protocol.errors import Code, GovernorError, Refusal
 from ...protocol.events import DecisionEvent, UsageEvent
+from ...protocol.limits import NoRoom, TooFast
 from ...protocol.messages import (
     Balances,
     Deferred,
@@ -98,6 +98,11 @@ class Writer(Actor[ToWriter]):
                 else:
                     message.reply.send(answer)
             in_hand.popleft()
+        for alert in receipt.alerts:
+            log.info(
+                "a budget of kind %s has passed %d%% in %s", alert.kind, alert.percent, alert.period
+            )
+            publish(system.subscribers, alert)
         if receipt.balances:
             system.quota.send(Balances(receipt.balances))
 
@@ -112,7 +117,7 @@ class Writer(Actor[ToWriter]):
             admit.reply.send(Grant(proposal.decision, admit.session, proposal.pricing, outcome))
             return
         self._withdraw(message)
-        if isinstance(verdict, Balance):
+        if isinstance(verdict, NoRoom | TooFast):
             assert isinstance(message, Reservation)
             system.quota.send(Deferred(admit, message, verdict))
         elif verdict is Ruling.CONFLICT:

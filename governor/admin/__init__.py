@@ -1,13 +1,13 @@
 """The admin service: one behind the Python API, the command line, HTTP and the wire."""
 
 from .access import AUDIT, CAPABILITIES, MANAGE, READ, Principal
+from .budgets import BudgetMethods
 from .operations import Health, OperationMethods
 from .policy import PolicyMethods
-from .records import RecordMethods
 from .trials import TrialMethods
 
 __all__ = ["AUDIT", "CAPABILITIES", "MANAGE", "READ", "Admin", "Health", "Principal"]
 
 
-class Admin(PolicyMethods, RecordMethods, TrialMethods, OperationMethods):
+class Admin(PolicyMethods, BudgetMethods, TrialMethods, OperationMethods):
     """It acts as the process's owner, with every capability. See `acting_as`."""

@@ -85,7 +85,7 @@ def json_types(annotation: Any) -> set[type]:
     kinds = {dict if get_origin(member) is Mapping else member for member in members}
     if dict in kinds:
         kinds.discard(str)
-    return kinds & {str, int, bool, dict, NoneType}
+    return kinds & {str, int, float, bool, dict, NoneType}
 
 
 class Service:

@@ -50,9 +50,10 @@ class PolicyMethods(Service):
             lambda db: statistics.users_page(db, month, user, cursor or "", limit + 1)
         )
         for row in rows:
+            limit_nanos, granted = policy.limit_nanos(row["user_id"]), row.pop("granted_nanos")
             row |= {
                 "policy": edits.document(policy.user(row["user_id"])),
-                "limit_credits": policy.limit_nanos(row["user_id"]) / NANOS,
+                "limit_credits": (limit_nanos and limit_nanos + granted) / NANOS,
                 "spent_credits": row.pop("spent_nanos") / NANOS,
                 "revision": policy.revision,
             }

@@ -1,25 +1,28 @@
 """Trying the router without calling anything: one prompt, or recorded requests."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from ..actors.quota.holds import hold_for
+from ..actors.quota.obstacles import get_round
 from ..actors.router.decide import Moment, decide
 from ..actors.router.table import Table
 from ..config_file import load_config
 from ..protocol import edits
 from ..protocol.catalogue import Catalogue
 from ..protocol.circuits import Circuits
-from ..protocol.credits import NANOS, Day, price
-from ..protocol.decision import CandidateSet, Decision
-from ..protocol.errors import Code, Refusal
+from ..protocol.credits import NANOS, Day, price, weigh
+from ..protocol.decision import CandidateSet
+from ..protocol.errors import Refusal
+from ..protocol.limits import Balance, Hold, NoRoom, Rate, Tally, TooFast, counted_toward
 from ..protocol.messages import Admit, Classified, Classify, Proposal
 from ..protocol.policy import Policy
 from ..protocol.records import SessionState
 from ..protocol.values import AUTO, Classification, Prompt, estimate_tokens, text_size
-from ..storage import queries
+from ..storage import accounts, queries
 from ..storage.listings import Days
 from ..storage.sql import Db
 from .access import READ, Service, invalid, needs
@@ -30,19 +33,17 @@ _LISTED_USERS = 50
 _NO_REPLY: Any = None
 
 
-def _trial(
-    table: Table,
-    moment: Moment,
+def _asking(
     user: str,
-    kind: Classification,
+    groups: str,
     prompt: Prompt,
     context: int,
     model: str,
+    output: int | None = None,
     reach: frozenset[str] | None = None,
-    refusal: Refusal | None = None,
-) -> Proposal:
-    session = SessionState("trial", user, 1, "auto", None, 1, "trial")
-    admit = Admit(
+) -> Admit:
+    session = SessionState("trial", user, 1, "auto", None, 1, "trial", claimed_groups=groups)
+    return Admit(
         _NO_REPLY,
         "trial",
         0,
@@ -54,14 +55,34 @@ def _trial(
         prompt,
         context,
         model,
-        None,
+        output,
         reach,
         None,
         None,
-        moment.now,
+        0,
         None,
     )
-    return decide(Classified(admit, kind, refusal), table, moment)
+
+
+def _trial(
+    admit: Admit,
+    kind: Classification,
+    table: Table,
+    moment: Moment,
+    take: Callable[[Hold], NoRoom | TooFast | None],
+) -> tuple[Proposal, Hold | None]:
+    """The router's and the quota actor's own steps, in turn. `take` stands in for the ledger."""
+    way: Admit | Refusal = admit
+    while True:
+        admit = way if isinstance(way, Admit) else admit
+        proposal = decide(
+            Classified(admit, kind, way if isinstance(way, Refusal) else None), table, moment
+        )
+        if proposal.refusal is not None:
+            return proposal, None
+        if (stop := take(hold := hold_for(proposal))) is None:
+            return proposal, hold
+        way = get_round(proposal, stop)
 
 
 class TrialMethods(Service):
@@ -90,20 +111,17 @@ class TrialMethods(Service):
             Table(policy, policy, system.catalogue),
         )
         moment = Moment.of(now, day, system.circuits, system.clock.steady(), table)
-        spent = await self._runtime.read(lambda db: queries.spent_nanos(db, user, day[:7]))
-        broke = spent >= policy.limit_nanos(user)
-        refusal = Refusal(Code.QUOTA_EXCEEDED, f"{user!r} has spent their quota") if broke else None
-        proposal = _trial(
-            table,
-            moment,
-            user,
-            kind,
-            asked,
-            estimate_tokens(text_size(prompt)),
-            model,
-            None,
-            refusal,
-        )
+        admit = _asking(user, "", asked, estimate_tokens(text_size(prompt)), model)
+
+        def run(db: Db) -> Proposal:
+            def take(hold: Hold) -> NoRoom | TooFast | None:
+                tally = accounts.load(db, [hold])  # as it would be once the calls in flight end
+                tally.balances = {a: b._replace(held=0) for a, b in tally.balances.items()}
+                return tally.admit(hold, now)
+
+            return _trial(admit, kind, table, moment, take)[0]
+
+        proposal = await self._runtime.read(run)
         return {
             "decision": proposal.decision,
             "refusal": proposal.refusal and proposal.refusal.message,
@@ -158,11 +176,20 @@ class _Side:
 
 
 def _replay(db: Db, policy: Policy, catalogue: Catalogue, days: Days, limit: int) -> dict[str, Any]:
-    table, rules = Table(policy, policy, catalogue), policy.rules
-    moment = Moment.of(0, days.since, Circuits(), 0, table)
-    before, after = _Side(), _Side()
+    table, before, after = Table(policy, policy, catalogue), _Side(), _Side()
+    moments = cache(lambda day: Moment.of(0, day, Circuits(), 0, table))
     refused: Counter[tuple[str, str]] = Counter()
-    spent = queries.spent_before(db, days.since)
+    tally = Tally(defaultdict(Balance), defaultdict(Rate))
+    for *account, nanos in queries.granted(db):
+        tally.balances[account[0], account[1], account[2]] = Balance(granted=nanos)
+    for user, day, spent in queries.spent_before(db, days.since):
+        tally.settle(Hold(table.limits(user, "", day).budgets, 0), round(spent), 0, 0)
+    # A claim is known only where it put the request in a group that had a budget.
+    groups = cache(
+        lambda labels: "\t".join(
+            n for k, n, _ in counted_toward(labels, "", days.since) if k == "group"
+        )
+    )
     prompts = cache(lambda images, tools: Prompt(images=bool(images), tools=bool(tools)))
 
     @cache
@@ -174,27 +201,45 @@ def _replay(db: Db, policy: Policy, catalogue: Catalogue, days: Days, limit: int
 
     rows: Iterator[Any] = queries.completed_requests(db, days, limit + 1)
     for _, row in zip(range(limit), rows, strict=False):
-        day, user, route, nanos, quality, tokens, manual, images, tools, context, digest, *kind = (
-            row
-        )
-        before.add(route, nanos, quality)
-        decision: Decision = _trial(
-            table,
-            moment,
+        (
+            day,
+            now,
             user,
-            Classification(*kind),
+            labels,
+            route,
+            nanos,
+            quality,
+            counts,
+            manual,
+            images,
+            tools,
+            context,
+            digest,
+            *kind,
+        ) = row
+        before.add(route, nanos, quality)
+        admit = _asking(
+            user,
+            groups(labels),
             prompts(images, tools),
             context,
             route if manual else AUTO,
+            counts[1] or 1,
             reach_of(digest),
-        ).decision
-        account = user, day[:7]
-        if decision.route_id is None or spent[account] >= policy.limit_nanos(user):
-            refused[user, decision.error_code or Code.QUOTA_EXCEEDED.value] += 1
+        )
+        proposal, hold = _trial(
+            admit, Classification(*kind), table, moments(day), partial(tally.admit, now=now)
+        )
+        decision = proposal.decision
+        if hold is None:
+            refused[user, decision.error_code or ""] += 1
             continue
-        nanos = price(tokens, decision.multiplier_ppm, rules.credits.tokens_per_credit)
-        spent[account] += nanos
-        after.add(decision.route_id, nanos, decision.quality)
+        counts[1] = min(counts[1], decision.max_output_tokens or counts[1])
+        nanos = price(
+            weigh(counts, decision.weights), decision.multiplier_ppm, decision.tokens_per_credit
+        )
+        tally.settle(hold, nanos, sum(counts), now)
+        after.add(decision.route_id or "", nanos, decision.quality)
     return {
         "estimate": True,
         "since": days.since,

@@ -73,6 +73,9 @@ def decision(found: Json) -> None:
         + ("" if floor is None else f" at quality {floor} or more")
         + f", under revision {found['config_revision']}"
     )
+    for name, key in (("Also counts toward", "limits"), ("Stopped by", "stopped_by")):
+        if found[key]:
+            say(f"{name}: {', '.join(found[key].split(chr(9)))}")
     rows = [
         (
             c["route"],

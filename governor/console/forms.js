@@ -1,4 +1,4 @@
-// Editing policy. A field is [path, label, kind], and its kind is "number", "text", "list" or choices.
+// Editing policy. A field is [path, label, kind], and its kind is "number", "numbers", "text", "list" or choices.
 import { call } from "./api.js";
 import { button, h, problem } from "./dom.js";
 import { t } from "./i18n.js";
@@ -26,6 +26,7 @@ export const fieldset = (title, fields, values, ...more) =>
 function valueOf(input) {
   const text = input.value.trim();
   if (text === "") return null;
+  if (input.dataset.kind === "numbers") return text.split(/[,，]/).map(Number);
   if (input.dataset.kind === "list") return text.split(/[,，]/).map((item) => item.trim()).filter(Boolean);
   // What is no plain number stays text, so that the server names the problem.
   if (input.dataset.kind === "number") return /^-?[\d.]+$/.test(text) && !isNaN(text) ? Number(text) : text;

@@ -1,4 +1,5 @@
 import { signIn } from "./api.js";
+import { budgets } from "./budgets.js";
 import { button, card, faint, h, problem } from "./dom.js";
 import { labelled } from "./forms.js";
 import { language, switchLanguage, t } from "./i18n.js";
@@ -9,8 +10,8 @@ import { routing } from "./routing.js";
 import { usage } from "./usage.js";
 import { users } from "./users.js";
 
-const TABS = { overview: "Overview", models: "Models", users: "Users", routing: "Routing", usage: "Usage" };
-const PAGES = new Map(Object.entries({ overview, models, users, routing, usage, request, session }));
+const TABS = { overview: "Overview", models: "Models", users: "Users", budgets: "Budgets", routing: "Routing", usage: "Usage" };
+const PAGES = new Map(Object.entries({ overview, models, users, budgets, routing, usage, request, session }));
 const root = document.documentElement;
 let visits = 0;
 

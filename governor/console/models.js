@@ -1,4 +1,5 @@
 import { call } from "./api.js";
+import { RATE_FIELDS } from "./budgets.js";
 import { amount, badge, button, card, h, heading, table } from "./dom.js";
 import { editDialog, fieldset, labelled } from "./forms.js";
 import { t } from "./i18n.js";
@@ -11,6 +12,13 @@ const FIELDS = [
   ["capabilities", "Capabilities", "list"],
   ["context_window", "Context window", "number"],
   ["max_output_tokens", "Output limit", "number"],
+  ...RATE_FIELDS,
+];
+const WEIGHTS = [
+  ["weights.input", "Input", "number"],
+  ["weights.output", "Output", "number"],
+  ["weights.cache_read", "Cache reads", "number"],
+  ["weights.cache_write", "Cache writes", "number"],
 ];
 
 function edit(model, revision) {
@@ -21,7 +29,8 @@ function edit(model, revision) {
   const scores = fieldset("Quality, 0 to 100", fields, model, h("p", { class: "row" }, PRESETS.map(preset)));
   const save = (patch, expected_revision, form) =>
     call("update_model", { ...patch, route: model.route ?? form.elements.route.value.trim(), expected_revision });
-  editDialog(model.route ?? t("Add a model"), { revision, save }, h("p", {}, name), fieldset("Model", FIELDS, model), scores);
+  const sets = [fieldset("Model", FIELDS, model), scores, fieldset("Token weights (empty for 1)", WEIGHTS, model)];
+  editDialog(model.route ?? t("Add a model"), { revision, save }, h("p", {}, name), sets);
 }
 
 function quality(model) {

@@ -4,6 +4,7 @@ import { amount, badge, card, count, empty, faint, h, heading, paged, stateBadge
 import { t } from "./i18n.js";
 import { link, tokensOf } from "./usage.js";
 
+const choice = (decision) => [...new Set([decision.routing_mode, decision.strategy])].map((name) => t(name)).join(" → ");
 const outcome = (decision) => decision.route_id ?? badge(decision.error_code, "bad");
 
 function stepCard({ decision, state, usage }) {
@@ -20,7 +21,8 @@ function stepCard({ decision, state, usage }) {
     t("{0}, {1} complexity", t(decision.task_type), t(decision.complexity)),
     t("from {0}, confidence {1}", decision.classifier_source, decision.confidence),
     decision.classifier_reason,
-    `${t(decision.routing_mode)} → ${t(decision.strategy)}`,
+    choice(decision),
+    decision.stopped_by && t("stopped by {0}", decision.stopped_by),
     decision.minimum_quality != null && t("quality {0} or more", decision.minimum_quality),
     t("Revision {0}", decision.config_revision),
   ];
@@ -51,7 +53,7 @@ export async function session({ id }) {
     [t("Turn and step"), (row) => `${row.turn}.${row.step}`],
     [t("Model"), outcome],
     [t("Task"), (row) => (row.usage_kind === "conversation" ? `${t(row.task_type)}, ${t(row.complexity)}` : t(row.usage_kind))],
-    [t("Choice"), (row) => `${t(row.routing_mode)} → ${t(row.strategy)}`],
+    [t("Choice"), choice],
     [t("Cause"), (row) => t(row.causes.split(",")[0])],
   ];
   return card(t("Decisions"), await paged((cursor) => call("decisions", { session: id, cursor }), columns, t("No decisions yet.")));

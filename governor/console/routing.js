@@ -1,4 +1,5 @@
 import { call } from "./api.js";
+import { RATE_FIELDS } from "./budgets.js";
 import { amount, button, card, count, empty, faint, h, heading, problem, table } from "./dom.js";
 import { fieldset, patchOf, policyForm } from "./forms.js";
 import { t } from "./i18n.js";
@@ -20,7 +21,15 @@ const SECTIONS = {
     ["fallback.max_attempts", "Attempts at most", "number"],
     ["fallback.strategy", "Where Manual falls back to", ["quality_first", "credit_first", "auto"]],
   ],
-  Credits: [["credits.default_monthly_credits", "Default monthly credits", "number"]],
+  Credits: [
+    ["credits.default_monthly_credits", "Default monthly credits", "number"],
+    ["credits.default_weekly_credits", "Default weekly credits", "number"],
+    ["credits.default_daily_credits", "Default daily credits", "number"],
+    ["credits.hard_cap", "Hard cap", [false, true]],
+    ["credits.free_routes_stay_open", "Free routes stay open", [false, true]],
+    ["credits.alert_percents", "Alert at these percentages", "numbers"],
+  ],
+  "Rate limits for each user": RATE_FIELDS,
 };
 
 function estimate({ before, after, refused, since, until, stopped_early }) {

@@ -1,11 +1,12 @@
 import { call } from "./api.js";
+import { RATE_FIELDS, SPAN_FIELDS } from "./budgets.js";
 import { bar } from "./charts.js";
 import { amount, button, card, faint, h, heading, paged } from "./dom.js";
 import { editDialog, fieldset, labelled } from "./forms.js";
 import { t } from "./i18n.js";
 import { filterForm, link } from "./usage.js";
 
-const FIELDS = [["monthly_credits", "Monthly credits", "number"]];
+const FIELDS = [...SPAN_FIELDS, ["groups", "Groups", "list"], ...RATE_FIELDS];
 
 // Access is always stated, so that emptying the list can never widen it.
 function accessFields(allow) {
@@ -39,7 +40,7 @@ export async function users(query) {
     [t("User"), (u) => [link("usage", { user: u.user_id }, u.user_id), " ", faint(u.display_name)]],
     [t("This month"), (u) => bar(u.limit_credits ? u.spent_credits / u.limit_credits : 1, u.spent_credits >= u.limit_credits)],
     [t("Credits spent"), (u) => amount(u.spent_credits), true],
-    [t("Limit"), (u) => amount(u.limit_credits), true],
+    [t("Limit"), (u) => link("budgets", { user: u.user_id }, amount(u.limit_credits)), true],
     [t("Models"), (u) => access(u.policy)],
     ["", (u) => button(t("Edit"), () => edit(u, u.revision), { "aria-label": `${t("Edit")} ${u.user_id}` }), true],
   ];

@@ -9,7 +9,14 @@ from typing import Any
 from ..admin.access import METHODS, Method, json_types
 from ..protocol.errors import Code
 
-_NAMES = {str: "string", int: "integer", bool: "boolean", dict: "object", NoneType: "null"}
+_NAMES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    dict: "object",
+    NoneType: "null",
+}
 _TEXT = {"type": "string"}
 _ERROR = {
     "type": "object",

@@ -47,6 +47,7 @@ CREATE TABLE sessions (
     task_scope TEXT,
     task_max_tokens INTEGER NOT NULL,
     task_max_ms INTEGER NOT NULL,
+    claimed_groups TEXT NOT NULL,
     parent_id TEXT,
     used_at INTEGER NOT NULL,
     last_request_id TEXT
@@ -115,11 +116,15 @@ CREATE TABLE routing_decisions (
     route_id TEXT,
     error_code TEXT,
     multiplier_ppm INTEGER NOT NULL,
+    weights TEXT NOT NULL,
     tokens_per_credit INTEGER NOT NULL,
     quality NUMERIC,
     baseline_ppm INTEGER NOT NULL,
+    baseline_weights TEXT NOT NULL,
     baseline_quality NUMERIC,
     max_output_tokens INTEGER,
+    limits TEXT NOT NULL,
+    stopped_by TEXT NOT NULL,
     task_scope TEXT,
     finalize INTEGER NOT NULL,
     causes TEXT NOT NULL,
@@ -149,14 +154,44 @@ CREATE TABLE holds (
     PRIMARY KEY (request_id, fallback_index)
 ) WITHOUT ROWID;
 
--- Running totals of usage_events and holds, so that admission never sums rows.
+-- Running totals of usage_events, holds and adjustments, so that admission never sums rows.
 CREATE TABLE balances (
     period TEXT NOT NULL,
-    user_id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
     spent_nanos INTEGER NOT NULL,
     held_nanos INTEGER NOT NULL,
-    PRIMARY KEY (period, user_id)
+    granted_nanos INTEGER NOT NULL,
+    alerted_percent INTEGER NOT NULL,
+    PRIMARY KEY (period, kind, name)
 ) WITHOUT ROWID;
+
+-- The current minute of each user and route that has a rate limit.
+CREATE TABLE rates (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    minute INTEGER NOT NULL,
+    requests INTEGER NOT NULL,
+    tokens INTEGER NOT NULL,
+    in_flight INTEGER NOT NULL,
+    PRIMARY KEY (kind, name)
+) WITHOUT ROWID;
+
+CREATE TABLE adjustments (
+    id INTEGER PRIMARY KEY,
+    created_at INTEGER NOT NULL,
+    day TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    period TEXT NOT NULL,
+    credit_nanos INTEGER NOT NULL,
+    request_id TEXT,
+    reason TEXT
+);
+CREATE INDEX adjustments_by_day ON adjustments (day);
+CREATE INDEX adjustments_by_request ON adjustments (request_id);
 
 CREATE TABLE usage_events (
     id INTEGER PRIMARY KEY,
@@ -177,10 +212,13 @@ CREATE TABLE usage_events (
     routing_mode TEXT NOT NULL,
     task_type TEXT NOT NULL,
     multiplier_ppm INTEGER NOT NULL,
+    weights TEXT NOT NULL,
     tokens_per_credit INTEGER NOT NULL,
     quality NUMERIC,
     baseline_ppm INTEGER NOT NULL,
     baseline_quality NUMERIC,
+    baseline_nanos INTEGER NOT NULL,
+    limits TEXT NOT NULL,
     state TEXT NOT NULL,
     input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
@@ -202,6 +240,7 @@ CREATE INDEX usage_by_day ON usage_events (day);
 
 -- What deleted usage rows had cost, so that the balances can still be verified.
 CREATE TABLE pruned_charges (
+    limits TEXT NOT NULL,
     user_id TEXT NOT NULL,
     day TEXT NOT NULL,
     credit_nanos INTEGER NOT NULL

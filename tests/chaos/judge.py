@@ -8,7 +8,10 @@ import anyio
 from llm_governor import GovernorError, ProviderError, Usage
 
 ROOMY = {
-    "credits": {"default_monthly_credits": 10**9},
+    # Every kind of limit is counted, and none is ever reached.
+    "credits": {"default_monthly_credits": 10**9, "default_daily_credits": 10**9, "hard_cap": True},
+    "everyone": {"weekly_credits": 10**9},
+    "rate_limits": {"requests_per_minute": 10**9, "max_concurrent": 10**9},
     "breaker": {"failure_threshold": 10**6},
     "fallback": {"max_attempts": 9, "same_route_retries": 8, "backoff_ms": 0},
 }
@@ -62,4 +65,5 @@ async def settled_rows(world):
     async with world.open(**ROOMY) as governor:
         assert (await governor.admin.verify()).differences == ()
     assert world.sql("SELECT * FROM holds") == []
+    assert world.sql("SELECT * FROM rates WHERE in_flight != 0") == []
     return {(row["request_id"], row["fallback_index"]): row for row in world.usage()}

@@ -18,7 +18,12 @@ window.__ModuleLoader__.load({
           .catch((error) => ({ error }));
         setState((known) => (answer.error ? { ...known, error: answer.error } : answer));
       }
-      useEffect(() => void (sessionId && ask()), [sessionId]);
+      useEffect(() => {
+        if (!sessionId) return undefined;
+        ask();
+        const timer = setInterval(() => document.hidden || ask(), 2_000); // the slash command changes it too
+        return () => clearInterval(timer);
+      }, [sessionId]);
       const value = state.selection_mode === "auto" ? "auto" : (state.manual_route ?? "");
       const routes = [...new Set([value, "auto", ...state.routes])].filter((route) => route !== "auto");
       return h(
@@ -28,7 +33,6 @@ window.__ModuleLoader__.load({
           title: state.error?.message,
           value,
           onChange: (event) => ask({ model: event.target.value }),
-          onFocus: () => ask(), // the slash command may have changed it
           style: { font: "inherit", color: "inherit", background: "transparent", border: 0, maxWidth: "16rem" },
         },
         h("option", { value: "auto" }, "Auto"),

@@ -1,0 +1,89 @@
+"""Budgets, and adjustments to them."""
+
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from ..budgets import describe
+from ..protocol import schema
+from ..protocol.credits import MAX_GRANTED_NANOS, NANOS, Day, scaled
+from ..protocol.limits import SPANS, Budgets, Limits, shared_budgets, span_of
+from ..protocol.messages import Refund, TopUp
+from ..storage.listings import Page
+from .access import AUDIT, MANAGE, READ, invalid, needs
+from .records import RecordMethods
+from .windows import PAGE_ROWS, check_ids, check_limit
+
+_credits = schema.decimal(-MAX_GRANTED_NANOS // NANOS, MAX_GRANTED_NANOS // NANOS, 9)
+
+
+class BudgetMethods(RecordMethods):
+    async def _budgets(self, user: str | None) -> tuple[Budgets, str]:
+        policy = await self._policy()
+        zone = policy.rules.credits.timezone
+        day = Day.around(self._system.clock.now(), zone).name
+        return shared_budgets(policy, day) if user is None else Limits.of(
+            policy, user, "", day
+        ).budgets, zone
+
+    @needs(READ)
+    async def budgets(self, *, user: str | None = None) -> list[dict[str, Any]]:
+        """The shared budgets as they stand, or those that policy puts on one user."""
+        check_ids(user=user)
+        await self._note("budgets", user or "")
+        budgets, zone = await self._budgets(user)
+        return await self._runtime.read(lambda db: describe(db, budgets, zone))
+
+    @needs(MANAGE)
+    async def top_up(
+        self,
+        credits: int | float | Decimal,
+        *,
+        user: str | None = None,
+        group: str | None = None,
+        everyone: bool = False,
+        span: str = "month",
+        reason: str | None = None,
+    ) -> None:
+        """Add credits to one budget, for its current period. A negative amount takes some back."""
+        check_ids(user=user, group=group, reason=reason)
+        if (user is not None) + (group is not None) + everyone != 1:
+            raise invalid("name exactly one of user, group and everyone")
+        place = schema.Place()
+        amount = place.at("credits").read(_credits, credits)
+        place.at("span").read(schema.choice(*SPANS), span)
+        place.check("the top-up")
+        owner, span = (
+            ("user", user) if user else ("group", group) if group else ("everyone", ""),
+            span.lower(),
+        )
+        if (*owner, span) not in {
+            (k, n, span_of(p)) for (k, n, p), _ in (await self._budgets(user))[0]
+        }:
+            raise invalid(f"{owner[1] or owner[0]!r} has no {SPANS[span]} to top up")
+        act, nanos = self._act("top_up", owner[1]), scaled(amount or Decimal(0), NANOS)
+        return await self._runtime.command(
+            lambda reply: TopUp(reply, act, reason, owner, span, nanos)
+        )
+
+    @needs(MANAGE)
+    async def refund(self, request_id: str, *, reason: str | None = None) -> float:
+        """Give a request's charges back to its budgets, once. Returns the credits."""
+        check_ids(request_id=request_id, reason=reason)
+        request = request_id.strip().lower()
+        act = self._act("refund", request)
+        nanos: int = await self._runtime.command(lambda reply: Refund(reply, act, reason, request))
+        return nanos / NANOS
+
+    @needs(AUDIT)
+    async def adjustments(
+        self,
+        *,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE_ROWS,
+    ) -> Page:
+        """Top-ups and refunds, newest first."""
+        check_limit(limit)
+        return await self._page("adjustments", "adjustments", since, until, {}, cursor, limit)

@@ -1,0 +1,32 @@
+"""Budgets as people read them."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from .protocol.credits import NANOS
+from .protocol.limits import Budgets, reset_time, span_of
+from .storage import accounts
+from .storage.sql import Db
+
+
+def describe(db: Db, budgets: Budgets, timezone: str) -> list[dict[str, Any]]:
+    balances, rows = accounts.balances(db, [account for account, _ in budgets]), []
+    for (kind, name, period), limit in budgets:
+        spent, held, granted, alerted = balances[kind, name, period]
+        resets = datetime.fromtimestamp(reset_time(period, timezone) / 1000, UTC)
+        rows.append(
+            {
+                "kind": kind,
+                "name": name,
+                "span": span_of(period),
+                "period": period,
+                "limit_credits": limit / NANOS,
+                "adjusted_credits": granted / NANOS,
+                "spent_credits": spent / NANOS,
+                "held_credits": held / NANOS,
+                "left_credits": (limit and max(0, limit + granted - spent)) / NANOS,
+                "alerted_percent": alerted,
+                "resets_at": resets.isoformat(),
+            }
+        )
+    return rows
