@@ -51,6 +51,8 @@ def line(callers, side, run, against=None):
     )
     if against:
         text += f"{run['rate'] / against['rate']:>11.1f}x{run['p50'] / against['p50']:>9.0%}"
+    if run.get("trips"):
+        text += f"  {run['trips']:.0f} round trips a batch"
     print(text, flush=True)
 
 
@@ -60,6 +62,7 @@ def main():
     parser.add_argument("--callers", type=int, nargs="+", default=[1, 16, 256, 4096])
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--postgres", action="store_true", help="also on a local server")
     options = parser.parse_args()
     ours = environment("bench", f"{HERE.parent}[test]")
     theirs = environment("litellm", LITELLM)
@@ -69,11 +72,14 @@ def main():
     print("callers side               requests/s    p50 ms    p99 ms  peak MB  throughput      p50")
     # Beside the checkout, because a temporary directory may be in memory, where syncs are free.
     with tempfile.TemporaryDirectory(dir=HERE) as disk:
+        Path(disk).chmod(0o711)  # PostgreSQL may run as another user
         for callers in options.callers:
             shared = (callers, options.seconds, options.prompts)
             sides = {"LiteLLM": (theirs, HERE / "side_litellm.py", *shared)}
             for backend in ("asyncio", "trio"):
                 sides[backend] = (ours, HERE / "side_governor.py", backend, *shared, disk)
+            if options.postgres:
+                sides["postgres"] = (*sides["asyncio"], "postgres")
             runs = [
                 {side: measure(*command) for side, command in sides.items()}
                 for _ in range(options.runs)

@@ -1,9 +1,9 @@
-"""One measurement of the governor: BACKEND CALLERS SECONDS PROMPTS DIRECTORY."""
+"""One measurement of the governor: BACKEND CALLERS SECONDS PROMPTS DIRECTORY [postgres]."""
 
-import sqlite3
+import json
 import sys
 import tempfile
-from contextlib import closing
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,9 @@ import anyio
 import workload
 
 from llm_governor import Usage, open_governor
+from llm_governor.storage.ledger import Ledger
+
+counts = Counter()
 
 
 async def measure(callers, seconds, prompts, ledger):
@@ -30,20 +33,43 @@ async def measure(callers, seconds, prompts, ledger):
             await governor.session(f"session{n}", user=f"user{n % workload.USERS}")
             for n in range(callers)
         ]
+        counts.clear()
         async with anyio.create_task_group() as tasks:
             for session in sessions:
                 tasks.start_soon(watch.caller, partial(call, session))
 
-    with closing(sqlite3.connect(ledger)) as db:
-        for table in ("routing_decisions", "usage_events"):
-            (rows,) = db.execute(f"SELECT count(*) FROM {table}").fetchone()
-            if rows != calls:
-                raise SystemExit(f"{calls} calls, but {rows} rows in {table}")
-    watch.report()
+        figures = watch.figures() | {"trips": counts["execute"] / (counts["commit"] or 1)}
+        report = await governor.admin.verify()
+    if (report.ok, report.decisions, report.usage_rows) != (True, calls, calls):
+        raise SystemExit(f"{calls} calls, but {report}")
+    return figures
+
+
+def counting(owner, method):
+    def counted(*arguments, **options):
+        counts[method] += 1
+        return original(*arguments, **options)
+
+    original = getattr(owner, method)
+    setattr(owner, method, counted)
+
+
+def on_postgres(run, directory):
+    """A server of its own on loopback, which syncs each commit."""
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    import postgres
+    import psycopg
+
+    counting(psycopg.RawCursor, "execute")
+    counting(Ledger, "commit")
+    Path(directory).chmod(0o711)
+    with postgres.running(durable=True, within=directory) as server:
+        return run(server.url())
 
 
 if __name__ == "__main__":
-    backend, callers, seconds, prompts, directory = sys.argv[1:]
+    backend, callers, seconds, prompts, directory, *server = sys.argv[1:]
+    arguments = int(callers), float(seconds), workload.prompts(prompts)
+    run = partial(anyio.run, measure, *arguments, backend=backend)
     with tempfile.TemporaryDirectory(dir=directory) as scratch:
-        arguments = int(callers), float(seconds), workload.prompts(prompts)
-        anyio.run(measure, *arguments, Path(scratch) / "bench.db", backend=backend)
+        print(json.dumps(on_postgres(run, scratch) if server else run(Path(scratch) / "bench.db")))

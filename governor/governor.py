@@ -28,13 +28,14 @@ from .consult import consult
 from .protocol import edits
 from .protocol.catalogue import Catalogue
 from .protocol.config import Config, IdentitySettings
-from .protocol.errors import Code, GovernorError, rival_owner
+from .protocol.errors import Code, rival_owner
 from .protocol.host import Extensions, Harness
 from .protocol.messages import Classify
 from .protocol.values import Classification, Prompt, check_count
 from .runtime import Runtime
 from .session import Session, Sessions
 from .storage.ledger import Ledger
+from .storage.location import store_for
 
 
 class Governor:
@@ -98,7 +99,8 @@ def open_governor(
 ) -> AbstractAsyncContextManager[Governor]:
     """Run a governor for the length of the block.
 
-    `config` is a YAML file's path or a mapping. `database` overrides its `storage.path`.
+    `config` is a YAML file's path or a mapping. `database`, a path or a PostgreSQL URL,
+    overrides its `storage`.
     `clock` returns an aware datetime, and is the source of every wall time.
     """
     return _open(lambda: load_config(config), database, harness, extensions, clock)
@@ -143,15 +145,13 @@ async def _open(
         raise rival_owner(", ".join(harness.recovery_owners))
     identify = identifier_for(loaded.settings, extensions.identity, timer)
     model = load_model(loaded.settings.classifier.model_path)
-    ledger = Ledger(
-        ledger_path(loaded, database), loaded.settings.storage.lock_timeout_ms / 1000, create=create
-    )
+    ledger = Ledger(store_for(loaded.settings.storage, database, create=create), timer.now)
     system = System(loaded.settings, ledger, timer, harness, extensions)
     system.identify, system.classify_text = identify, model.classify
     # Errors are carried past the task group, which would wrap them in an ExceptionGroup.
     error: BaseException | None = None
     try:
-        await ledger.open(loaded, timer.now())
+        await ledger.open(loaded)
         async with anyio.create_task_group() as tasks:
             runtime = Runtime(system, tasks)
             system.consult = partial(consult, runtime)
@@ -189,10 +189,3 @@ def _notice(config: Config, database: str | os.PathLike[str] | None) -> str:
         f"{config.source} differs from the policy in the ledger, "
         f"which stays in force; to apply it, {how}"
     )
-
-
-def ledger_path(config: Config, database: str | os.PathLike[str] | None) -> Path:
-    name = config.settings.storage.path if database is None else os.fspath(database)
-    if not name or "://" in name or Path(name).name == ":memory:":
-        raise GovernorError(Code.CONFIG_INVALID, "the ledger must be the path of a SQLite file")
-    return Path(name).expanduser().resolve()

@@ -28,9 +28,19 @@ def _network(value: object, place: Place) -> str:
 
 def _path(value: object, place: Place) -> str:
     path = text(os.fspath(value) if isinstance(value, os.PathLike) else value, place)
-    if not path:
+    if not path or "://" in path:
         raise Invalid("must be a file's path")
     return path
+
+
+def is_postgres_url(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(("postgresql://", "postgres://"))
+
+
+def _server_url(value: object, place: Place) -> str:
+    if not is_postgres_url(value):
+        raise Invalid("must start with postgresql://")
+    return text(value, place)
 
 
 def is_loopback(host: str | None) -> bool:
@@ -117,7 +127,9 @@ class IdentitySettings:
 class StorageSettings:
     enabled: bool = setting(_only_true, True)
     path: str = setting(_path, "")  # `load_config` fills in the default
+    url: str | None = setting(_server_url, secret=True)
     lock_timeout_ms: int = setting(whole(0, 600_000), 5_000)
+    lease_ms: int = setting(whole(500, 3_600_000), 30_000)
 
 
 @frozen

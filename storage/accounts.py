@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-import orjson
-
 from ..protocol.limits import Account, Balance, Hold, Rate, Tally
-from .sql import Bulk, Db
+from .sql import Bulk, Db, gathered
 
 _BALANCE = "spent_nanos, held_nanos, granted_nanos, alerted_percent"
 _RATE = "minute, requests, tokens, in_flight"
@@ -39,7 +37,7 @@ _WRITE_RATES = _writer("rates", "kind, name", _RATE)
 def balances(db: Db, wanted: Iterable[Account]) -> dict[Account, Balance]:
     found = dict.fromkeys(wanted, Balance())
     for (rows,) in db.bulk(_READ_BALANCES, list(found)):
-        for row in orjson.loads(rows):
+        for row in gathered(rows):
             found[row[0], row[1], row[2]] = Balance._make(row[3:])
     return found
 
@@ -51,7 +49,7 @@ def store(db: Db, changed: Iterable[tuple[Account, Balance]]) -> None:
 def load(db: Db, holds: Sequence[Hold]) -> Tally:
     rates = {owner: Rate() for hold in holds for owner, _ in hold.rates}
     for (rows,) in db.bulk(_READ_RATES, list(rates)):
-        rates.update({(kind, name): Rate(*rate) for kind, name, *rate in orjson.loads(rows)})
+        rates.update({(kind, name): Rate(*rate) for kind, name, *rate in gathered(rows)})
     return Tally(balances(db, [account for hold in holds for account, _ in hold.budgets]), rates)
 
 

@@ -101,7 +101,7 @@ def admit(
                 pending.append((*key, owner))
         verdicts.append(Ruling.STORED)
 
-    db.bulk(_CANDIDATE_SETS, list(candidate_sets.items()))
+    db.bulk(_CANDIDATE_SETS, sorted(candidate_sets.items()))  # one order, so no deadlock
     db.bulk(_DECISIONS, decisions)
     db.bulk(_HOLDS, holds)
     db.bulk(_LAST_REQUESTS, list(last_requests.values()))

@@ -33,6 +33,7 @@ from . import (
     audit,
     charges,
     classifications,
+    locks,
     policies,
     retention,
     rollups,
@@ -63,6 +64,10 @@ class Receipt:
 
 def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Charge]) -> Receipt:
     """Changes and charges come first, so that they bind the admissions beside them."""
+    ended = [*orphans, *batch.charges]
+    holds = [charge.hold for charge in ended] + [hold for _, hold in batch.admissions if hold]
+    if db.shared:
+        locks.take(db, batch.commands, holds, (p.decision.user_id for p, _ in batch.admissions))
     policy = policies.refresh(db, policy)
     answers: list[object] = []
     for command in batch.commands:
@@ -76,8 +81,6 @@ def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Ch
         answers.append(answer)
     admissions.confirm(db, [c.decision for c in batch.commands if isinstance(c, Confirm)])
 
-    ended = [*orphans, *batch.charges]
-    holds = [charge.hold for charge in ended] + [hold for _, hold in batch.admissions if hold]
     loaded = accounts.load(db, holds)
     tally = Tally(dict(loaded.balances), dict(loaded.rates))
     verdicts: Sequence[Verdict] = ()

@@ -7,6 +7,7 @@ from ..protocol.policy import RateLimits
 from ..protocol.records import Bill, Charge
 from ..protocol.values import Usage
 from . import rollups, tasks, ties
+from .admissions import Admission
 from .sql import Bulk, Db, Row
 
 _FROM_DECISION = (
@@ -46,7 +47,10 @@ def settle(db: Db, charges: Sequence[Charge], tally: Tally, now: int) -> None:
     by_key = {(charge.request_id, charge.fallback_index): charge for charge in charges}
     presumed_dead = set()
     for request, index, state in db.bulk(_UNHELD, list(by_key)):
-        if state == _UNKNOWN.state:
+        if (
+            state in (_UNKNOWN.state, _NEVER_SENT.state)
+            and state != by_key[request, index].bill.state
+        ):
             presumed_dead.add((request, index))
             rollups.take_back(db, request, index)
         else:
@@ -84,6 +88,15 @@ def _row(charge: Charge) -> Row:
         bill.first_output_ms,
         bill.baseline_nanos,
     )
+
+
+def unsent(admissions: Sequence[Admission]) -> list[Charge]:
+    """For a commit that failed. If it took place after all, these release its holds."""
+    return [
+        Charge(proposal.decision.request_id, proposal.decision.fallback_index, hold, _NEVER_SENT)
+        for proposal, hold in admissions
+        if hold
+    ]
 
 
 def orphaned(db: Db, is_alive: Callable[[str], bool]) -> list[Charge]:

@@ -3,7 +3,8 @@
 import sqlite3
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ..protocol.errors import Code, GovernorError
@@ -29,15 +30,11 @@ def unavailable(path: Path, cause: str) -> GovernorError:
     return GovernorError(Code.GOVERNOR_STORAGE_UNAVAILABLE, f"the ledger {path} {cause}")
 
 
-def missing(path: Path) -> GovernorError:
-    return unavailable(path, "does not exist yet; check the path, or run `governor import`")
-
-
-def primary_code(error: sqlite3.Error) -> int:
+def primary_code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def explain_fault(path: Path, error: sqlite3.Error | OSError) -> GovernorError:
+def explain_fault(path: Path, error: Exception) -> GovernorError:
     if isinstance(error, OSError):
         return unavailable(path, f"cannot be used: {error.strerror}")
     name = getattr(error, "sqlite_errorname", type(error).__name__)
@@ -85,17 +82,17 @@ def make_durable(db: Db, path: Path, timeout: float) -> None:
     db.run("PRAGMA temp_store = MEMORY")
 
 
-def back_up(db: Db, target: Path) -> None:
+def write_whole(target: Path, fill: Callable[[Path], None]) -> None:
     """Under another name until it is whole, so that a part is never taken for a backup."""
     part = target.with_name(f"{target.name}.part")
     try:
         create_private_file(part)
-        with closing(connect(part, 0)) as copy:
-            db.connection.backup(copy)
+        fill(part)
         part.replace(target)
         return
     except (sqlite3.Error, OSError) as error:
+        fault = explain_fault(target, error)
+    finally:
         with suppress(OSError):
             part.unlink()
-        fault = explain_fault(target, error)
     raise fault

@@ -1,13 +1,10 @@
-"""Numbered migrations. They apply in one transaction, or not at all."""
+"""Numbered migrations, in SQLite's dialect. They apply in one transaction, or not at all."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from functools import cache
 from importlib.resources import files
-from pathlib import Path
-
-from .files import APPLICATION_ID, back_up, connect, unavailable
-from .sql import Db
 
 MIGRATIONS = [
     script.read_text("utf-8")
@@ -15,41 +12,26 @@ MIGRATIONS = [
 ]
 
 
-def stored_version(db: Db, path: Path) -> int:
-    """The schema version. It writes nothing, so a file that it refuses stays untouched."""
-    ((application, version, tables),) = db.run(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    )
-    if application != APPLICATION_ID and (application or version or tables):
-        raise unavailable(path, "was made by another program; choose another storage.path")
-    if version > len(MIGRATIONS):
-        raise unavailable(
-            path, f"has schema version {version}, from a later llm-governor; upgrade the package"
-        )
-    return int(version)
-
-
-def migrate(db: Db, path: Path) -> None:
-    """Call this inside a write transaction, so that processes that start together migrate once."""
-    version = stored_version(db, path)
-    if version == len(MIGRATIONS):
-        return
-    if version:
-        with closing(connect(path, 0)) as source:  # this connection is in a write transaction
-            back_up(Db(source), path.with_name(f"{path.name}.v{version}.backup"))
-    for script in MIGRATIONS[version:]:
-        for statement in _statements(script):
-            db.run(statement)
-    db.run(f"PRAGMA application_id = {APPLICATION_ID}")
-    db.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
-
-
-def _statements(script: str) -> Iterator[str]:
-    """`executescript` would commit the open transaction first."""
+def statements(version: int) -> Iterator[str]:
+    """Those that follow a version. `executescript` would commit the open transaction first."""
     statement = ""
-    for line in script.splitlines(keepends=True):
-        statement += line
+    for line in "".join(MIGRATIONS[version:]).splitlines(keepends=True):
+        statement += re.sub("--.*", "", line)
         if sqlite3.complete_statement(statement):
-            yield statement
+            yield statement.strip()
             statement = ""
+
+
+@cache
+def tables() -> dict[str, dict[str, str]]:
+    """The newest schema: each table's stored columns, with their types."""
+    db = sqlite3.connect(":memory:")
+    db.executescript("".join(MIGRATIONS))
+    found: dict[str, dict[str, str]] = {}
+    for table, column, kind in db.execute(
+        "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c"
+        " WHERE t.type = 'table' ORDER BY t.rowid, cid"
+    ):
+        found.setdefault(table, {})[column] = kind
+    db.close()
+    return found

@@ -16,13 +16,22 @@ from pathlib import Path
 from .files import connect, create_private_file, primary_code
 
 
+def living(database: Path) -> list[Path]:
+    """The files of those that are alive. It deletes the others."""
+    found = []
+    for file in database.parent.glob(glob.escape(f"{database.name}-owner-") + "[0-9a-f]" * 16):
+        if _is_locked(file):
+            found.append(file)
+        else:
+            file.unlink(missing_ok=True)
+    return found
+
+
 class Owner:
     def __init__(self, database: Path) -> None:
         self.id = secrets.token_hex(8)
         self._database = database
-        for file in database.parent.glob(glob.escape(self._file("").name) + "[0-9a-f]" * 16):
-            if not _is_locked(file):
-                file.unlink(missing_ok=True)
+        living(database)
         create_private_file(self._file(self.id))
         self._lock = connect(self._file(self.id), 0)
         _take(self._lock)

@@ -4,7 +4,7 @@ A trigger queues each new row in `unrolled`, and they are folded in many at a ti
 floating point, which cannot overflow; the exact totals are in `balances`.
 """
 
-from .sql import Db
+from .sql import Db, gathered
 
 FOLD_ROWS = 1000
 
@@ -80,17 +80,19 @@ def _add(db: Db, ids: str, sign: int, *parameters: object) -> None:
 
 def fold(db: Db, most: int = FOLD_ROWS) -> bool:
     """Returns whether more are left."""
-    count, last = db.run(
-        "SELECT count(*), max(id) FROM (SELECT id FROM unrolled ORDER BY id LIMIT ?) next", most
-    )[0]
-    if count:
-        _add(db, "SELECT id FROM unrolled WHERE id <= ?", 1, last)
-        db.run("DELETE FROM unrolled WHERE id <= ?", last)
-    return bool(count == most)
+    # Each is named, since another host may commit a lower id meanwhile.
+    oldest = f"SELECT id FROM unrolled ORDER BY id LIMIT {most}"
+    ids = gathered(db.value(f"SELECT json_group_array(id) FROM ({oldest}) oldest"))
+    if ids:
+        named = ", ".join(map(str, ids))
+        _add(db, named, 1)
+        db.run(f"DELETE FROM unrolled WHERE id IN ({named})")
+    return len(ids) == most
 
 
 def take_back(db: Db, request_id: str, index: int) -> None:
     """For a row that is about to be replaced."""
+    db.may_keep_house(wait=True)
     row = "SELECT id FROM usage_events WHERE request_id = ? AND fallback_index = ?"
     if not db.run(f"DELETE FROM unrolled WHERE id IN ({row}) RETURNING id", request_id, index):
         _add(db, row, -1, request_id, index)

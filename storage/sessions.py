@@ -22,7 +22,7 @@ _CHANGED = Bulk(
     " WHERE revision IS NULL OR revision != known_revision",
 )
 _WITH_DESCENDANTS = (
-    "id IN (WITH RECURSIVE line(member) AS (SELECT CAST(? AS TEXT)"
+    "id IN (WITH RECURSIVE line(member) AS (SELECT id FROM sessions WHERE id = ?"
     " UNION SELECT id FROM line JOIN sessions ON parent_id = member) SELECT member FROM line)"
 )
 _UNBOUND = Refusal(

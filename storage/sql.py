@@ -1,7 +1,7 @@
 """A connection as the transactions see it: synchronous, and on the storage thread."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -13,6 +13,12 @@ Row = Sequence[Any]
 _MAX_ROWS = 128
 
 
+def gathered(rows: str | None) -> list[Any]:
+    """What `json_group_array` made. Of no rows, PostgreSQL makes NULL."""
+    found: list[Any] = orjson.loads(rows or "[]")
+    return found
+
+
 class Bulk:
     """A statement over many rows, which it reads from a table named `batch`.
 
@@ -22,6 +28,7 @@ class Bulk:
     """
 
     def __init__(self, columns: str, statement: str) -> None:
+        self.columns, self.statement = columns, statement
         width = columns.count(",") + 1
         marks = f"({', '.join('?' * width)})"
         self._by_length: list[tuple[str, list[int]]] = [("", [])]
@@ -41,6 +48,10 @@ class Bulk:
 
 
 class Db:
+    """On SQLite, where a write transaction has the whole ledger to itself."""
+
+    shared = False  # whether write transactions run side by side, and so need locks
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
 
@@ -54,19 +65,22 @@ class Db:
     def stream(self, sql: str, *parameters: object) -> Iterator[Any]:
         return self.connection.execute(sql, parameters)
 
+    def _cursor(self, sql: str, parameters: Sequence[object]) -> Any:
+        return self.connection.execute(sql, parameters)
+
     def scan(self, table: str, columns: str) -> Iterator[Any]:
         """Every row, a page at a time. Fetching rows singly would give up the GIL for each."""
         page = (
             f"SELECT max(id), json_group_array(json_array({columns}))"
-            f" FROM (SELECT * FROM {table} WHERE id > ? ORDER BY id LIMIT 500)"
+            f" FROM (SELECT * FROM {table} WHERE id > ? ORDER BY id LIMIT 500) page"
         )
         last = 0
         while last is not None:
             ((last, rows),) = self.run(page, last)
-            yield from orjson.loads(rows)
+            yield from gathered(rows)
 
     def records(self, sql: str, *parameters: object) -> list[dict[str, Any]]:
-        cursor = self.connection.execute(sql, parameters)
+        cursor = self._cursor(sql, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor]
 
@@ -75,6 +89,25 @@ class Db:
         for sql, parameters in statement.chunks(rows):
             found += self.connection.execute(sql, parameters)
         return found
+
+    def lock(self, keys: Iterable[str]) -> None:
+        """Until the transaction ends, and in the same order on every host."""
+
+    def may_keep_house(self, *, wait: bool = False) -> bool:
+        """One transaction at a time folds the daily totals, or prunes."""
+        return True
+
+    def damage(self) -> list[str]:
+        return [text for (text,) in self.run("PRAGMA quick_check") if text != "ok"]
+
+    def renumber(self, table: str) -> None:
+        """Make new ids follow those that were copied in."""
+
+    def interrupt(self) -> None:
+        self.connection.interrupt()
+
+    def close(self) -> None:
+        self.connection.close()
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[None]:

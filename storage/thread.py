@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import aiosqlite
 import anyio
@@ -24,8 +24,9 @@ class Connection(aiosqlite.Connection):
     """Runs a whole transaction in one hop. A hop for each statement would cost more than the
     disk does, and a cancellation between two of them would leave the transaction open."""
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
-        super().__init__(connect, iter_chunk_size=64)
+    def __init__(self, connect: Callable[[], Db]) -> None:
+        # Of its connection, aiosqlite itself only calls `close`.
+        super().__init__(cast(Callable[[], sqlite3.Connection], connect), iter_chunk_size=64)
 
     def abort(self) -> None:
         """End the statement that is running, from any thread."""
@@ -36,7 +37,7 @@ class Connection(aiosqlite.Connection):
         self._thread.join()
 
     async def run(self, work: Callable[[Db], T]) -> T:
-        db = Db(self._conn)
+        db = cast(Db, self._conn)
         # The lambda keeps the arguments out of aiosqlite's debug log, and the box the result.
         box: list[T] = []
         await self._execute(lambda: box.append(work(db)))  # type: ignore[no-untyped-call]

@@ -54,9 +54,8 @@ def verify(db: Db) -> Verification:
 
 
 def _differences(db: Db) -> Iterator[str]:
-    for (damage,) in db.run("PRAGMA quick_check"):
-        if damage != "ok":
-            yield f"the file is damaged: {damage}"
+    for damage in db.damage():
+        yield f"the file is damaged: {damage}"
     yield from _totals(db)
     for *row, stored in db.scan("routing_decisions", f"{', '.join(CORE_COLUMNS)}, decision_hash"):
         if hash_row(row) != stored:

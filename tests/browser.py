@@ -1,18 +1,10 @@
 """Real Chromium, kept to loopback."""
 
-import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import sync_playwright
-
-
-def need(found, what):
-    """Without it the test is skipped, but never in CI."""
-    if not found:
-        (pytest.fail if os.environ.get("GOVERNOR_TEST_ALL") else pytest.skip)(f"needs {what}")
-    return found
+from support import need
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 import os
+from contextlib import closing
 
 import openai
+import postgres
 import pytest
 from hypothesis import HealthCheck, settings
-from support import World
+from support import World, need
 
 from llm_governor.simulator import Simulator
 
@@ -32,9 +34,26 @@ def anyio_backend(request):
     return request.param
 
 
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("databases")
+    if marker and "world" in metafunc.fixturenames:
+        metafunc.parametrize("world", marker.args, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def server():
+    need(postgres.programs(), "PostgreSQL's initdb")
+    with postgres.running() as running:
+        yield running
+
+
 @pytest.fixture
-def world(tmp_path):
-    return World(tmp_path)
+def world(request, tmp_path):
+    if getattr(request, "param", None) == "postgres":
+        with closing(postgres.PostgresWorld(tmp_path, request.getfixturevalue("server"))) as world:
+            yield world
+    else:
+        yield World(tmp_path)
 
 
 @pytest.fixture

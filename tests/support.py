@@ -1,5 +1,6 @@
 """What the tests share. One credit is 1,000 tokens at 1x."""
 
+import os
 import sqlite3
 import weakref
 from contextlib import closing, contextmanager
@@ -25,6 +26,14 @@ MODELS = {
 }
 # The SDKs leave async generators to the collector on trio.
 sdk_warnings = pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")
+both_databases = pytest.mark.databases("sqlite", "postgres")
+
+
+def need(found, what):
+    """Without it the test is skipped, but never in CI."""
+    if not found:
+        (pytest.fail if os.environ.get("GOVERNOR_TEST_ALL") else pytest.skip)(f"needs {what}")
+    return found
 
 
 def config(**sections):
@@ -49,12 +58,12 @@ class World:
     def __init__(self, folder):
         self.folder = folder
         self.path = folder / "governor.db"
-        self.clock = Clock()
+        self.database, self.clock = str(self.path), Clock()
 
     def open(self, harness=None, extensions=None, **sections):
         return open_governor(
             config(**sections),
-            database=self.path,
+            database=self.database,
             clock=self.clock,
             harness=harness,
             extensions=extensions,
@@ -65,9 +74,14 @@ class World:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(query, parameters)]
 
-    @property
-    def database(self):
-        return str(self.path)
+    def outlast_leases(self):
+        """A file needs none: the kernel tells who has died."""
+
+    @contextmanager
+    def rival(self):
+        """Gives a function that takes the write lock, until the block ends."""
+        with closing(sqlite3.connect(self.path, isolation_level=None)) as db:
+            yield lambda: db.execute("BEGIN IMMEDIATE")
 
     @cached_property
     def _witness(self):

@@ -4,14 +4,14 @@ import json
 import stat
 
 import pytest
-from support import MODELS, World, call, config, outcome, refused, together
+from support import MODELS, World, both_databases, call, config, outcome, refused, together
 
 from llm_governor import Harness, Principal, Prompt, ProviderError, Usage, open_admin
 from llm_governor.admin import AUDIT, CAPABILITIES, MANAGE, READ, exports
 from llm_governor.admin.access import METHODS
 from llm_governor.storage import listings
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 
 TIERS = {"p:best": {"quality": 100}, "p:cheap": {"quality": 80, "multiplier": 0.2}}
 ROOMY = {"default_monthly_credits": 10**6}
@@ -249,7 +249,7 @@ async def test_a_backup_is_whole_private_and_replaces_nothing(world):
         await call(await governor.session("s"))
         await governor.admin.backup(copy.path)
         with refused("CONFIG_INVALID", "exists already"):
-            await governor.admin.backup(world.path)
+            await governor.admin.backup(copy.path)
     assert stat.S_IMODE(copy.path.stat().st_mode) == 0o600
     async with open_admin(database=copy.path) as admin:
         assert ((await admin.verify()).ok, copy.spent()) == (True, 1)

@@ -10,7 +10,7 @@ import pytest
 from chaos.judge import ROOMY, Provider
 from chaos.loads import churn, open_and_close, stampede
 from chaos.storms import ACTORS, kill_storm, stepping
-from support import outcome, sdk_warnings, together
+from support import both_databases, outcome, sdk_warnings, together
 
 from llm_governor import Harness
 from llm_governor.actors.actor import Actor
@@ -18,7 +18,7 @@ from llm_governor.harness.openai import govern
 from llm_governor.simulator import Reply
 from llm_governor.storage.ledger import Ledger
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 

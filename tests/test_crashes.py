@@ -10,13 +10,14 @@ import anyio
 import pytest
 from chaos.crashes import crash_storm, victim
 from chaos.judge import ROOMY, Provider, settled_rows
-from support import World, call, outcome, together
+from support import World, both_databases, call, outcome, together
 
 from llm_governor import Usage
 
 BACKENDS = ["asyncio", "trio"]
 
 
+@both_databases
 def test_sigkill_at_random_moments(world):
     calls, indeterminate = crash_storm(world, seed=1, crashes=8)
     assert calls > 0
@@ -24,6 +25,7 @@ def test_sigkill_at_random_moments(world):
 
 
 @pytest.mark.parametrize("calls", [0, 1])
+@both_databases
 def test_sigkill_in_a_migration(world, calls):
     async def spend():
         async with world.open(**ROOMY) as governor:

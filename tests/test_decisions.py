@@ -1,15 +1,13 @@
-import sqlite3
-from contextlib import closing
 from hashlib import sha256
 
 import anyio
 import pytest
 import rfc8785
-from support import call, outcome, refused, until
+from support import both_databases, call, outcome, refused, until
 
 from llm_governor import Harness, Prompt, ProviderError, request
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 
 
 def canonical_hash(document):
@@ -105,15 +103,15 @@ async def test_a_failure_at_any_step_calls_no_provider(world, fault):
         if fault == "hangs":
             await anyio.sleep_forever()
         if fault == "commit":
-            rival.execute("BEGIN IMMEDIATE")
+            lock()
         return fault != "no acknowledgement"
 
     tried, quick = [], {"storage": {"lock_timeout_ms": 0}, "runtime": {"callback_timeout_ms": 20}}
     async with world.open(Harness(append_decision=append), **quick) as governor:
         session = await governor.session("s")
-        with closing(sqlite3.connect(world.path, isolation_level=None)) as rival:
+        with world.rival() as lock:
             if fault == "store":
-                rival.execute("BEGIN IMMEDIATE")
+                lock()
             with refused("AUDIT_PERSIST_FAILED"):
                 await call(session, tried=tried)
         await until(governor, lambda: not world.held())

@@ -1,11 +1,11 @@
 from datetime import timedelta
 
 import pytest
-from support import call, outcome, refused
+from support import both_databases, call, outcome, refused
 
 from llm_governor import Extensions, Identity
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 
 
 async def test_the_local_user_or_one_that_the_host_vouches_for(world):

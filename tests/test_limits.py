@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 
 import anyio
 import pytest
-from support import MODELS, TENTH, Flight, call, outcome, reasons, refused, together
+from support import MODELS, TENTH, Flight, both_databases, call, outcome, reasons, refused, together
 
 from llm_governor import Alert, Prompt, Usage
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 CAP = {"hard_cap": True, "default_monthly_credits": 5}
 FIRST = {"default": "quality_first"}
 

@@ -2,11 +2,11 @@ import json
 
 import anyio
 import pytest
-from support import call, outcome, together
+from support import both_databases, call, outcome, together
 
 from llm_governor import Harness, Prompt, ProviderError, Usage
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 
 UNCLEAR = "Zażółć gęślą jaźń"
 EASY = json.dumps({"task_type": "writing", "complexity": "low", "confidence": 0.9})
@@ -139,4 +139,4 @@ async def test_what_the_cache_keeps_and_for_how_long(world):
         await governor.admin.rotate_classifier_key()
         assert not await is_free()
     assert world.column("SELECT hmac_key FROM ledger") != key
-    assert UNCLEAR.encode() not in world.path.read_bytes()
+    assert UNCLEAR not in "".join(world.everything_stored())

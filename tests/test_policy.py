@@ -2,9 +2,9 @@ from decimal import Decimal
 
 import msgpack
 import pytest
-from support import MODELS, call, config, outcome, refused, together
+from support import MODELS, both_databases, call, config, outcome, refused, together
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 
 
 async def test_a_change_its_audit_entry_and_its_revision_go_together(world):

@@ -1,4 +1,4 @@
-"""Several processes on one file."""
+"""Several processes on one ledger."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support import call
+from support import both_databases, call
 
 from llm_governor import open_governor
 
@@ -19,7 +19,7 @@ def spender(world):
         command = [
             sys.executable,
             script,
-            world.path,
+            world.database,
             *map(str, (finished, in_flight, limit, hard_cap)),
         ]
         process = subprocess.Popen(
@@ -41,7 +41,8 @@ def go(*processes):
     return [word for process in processes for word in process.stdout.readline().split()]
 
 
-def test_four_processes_create_one_file_and_share_one_quota(world, spender):
+@both_databases
+def test_four_processes_create_one_ledger_and_share_one_quota(world, spender):
     results = go(*[spender(50, 0, 10) for _ in range(4)])
     assert Counter(results) == {"p:a": 10, "QUOTA_EXCEEDED": 190}
     assert world.spent() == 10
@@ -75,6 +76,7 @@ async def test_a_waiter_is_admitted_when_the_process_with_the_hold_dies(world, s
     assert [row["state"] for row in world.usage()] == ["indeterminate", "completed"]
 
 
+@both_databases
 def test_four_processes_admit_exactly_what_fits_a_hard_cap(world, spender):
     results = go(*[spender(250, 0, 5, hard_cap=1) for _ in range(4)])
     assert (Counter(results), world.spent()) == ({"p:a": 50, "QUOTA_EXCEEDED": 950}, 5)

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import anyio
 import pytest
-from support import Flight, call, outcome, reasons, refused, together, until
+from support import Flight, both_databases, call, outcome, reasons, refused, together, until
 
 from llm_governor import Prompt, ProviderError, Usage
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 TEN = {"ada": {"monthly_credits": 10}}
 
 

@@ -1,10 +1,8 @@
 import gzip
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import call, outcome, refused, until
+from support import both_databases, call, outcome, refused, until
 
 from llm_governor import Usage
 from llm_governor.storage import migrate
@@ -67,14 +65,15 @@ async def test_a_migration_applies_whole_or_not_at_all_after_a_backup(world, mon
     assert [row["turn"] for row in world.usage()] == [1]
 
 
+@both_databases
 async def test_a_charge_that_cannot_be_written_is_kept_and_closes_admission(world):
     async with world.open(storage={"lock_timeout_ms": 0}) as governor:
         session = await governor.session("s")
-        with closing(sqlite3.connect(world.path, isolation_level=None)) as rival:
+        with world.rival() as lock:
             async for attempt in session.request("hello"):
                 async with attempt:
                     attempt.report(Usage(1000))
-                    rival.execute("BEGIN IMMEDIATE")
+                    lock()
             assert await outcome(session) == "GOVERNOR_STORAGE_UNAVAILABLE"
             health = await governor.admin.health()
             assert (health.ok, health.unstored_charges) == (False, 1)
@@ -113,10 +112,11 @@ async def test_a_ledger_of_each_schema_version_opens_whole(world, version):
         ("DELETE FROM usage_events", "neither a hold nor a usage row"),
         ("UPDATE routing_decisions SET turn = 9", "does not match its hash"),
         ("DELETE FROM routing_decisions", "no decision"),
-        ("UPDATE candidate_sets SET body = x'c1'", "does not match its digest"),
+        ("UPDATE candidate_sets SET body = substr(body, 2)", "does not match its digest"),
         ("DELETE FROM candidate_sets", "lost its candidates"),
     ],
 )
+@both_databases
 async def test_verify_finds_each_difference(world, tampering, finding):
     async with world.open() as governor:
         await call(await governor.session("s"))

@@ -1,16 +1,14 @@
 import json
-import sqlite3
-from contextlib import closing
 
 import anyio
 import pytest
-from support import Flight, call, outcome, refused, sdk_warnings
+from support import Flight, both_databases, call, outcome, refused, sdk_warnings
 
 from llm_governor import Prompt, ProviderError, Usage
 from llm_governor.harness.openai import govern
 from llm_governor.simulator import Reply
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, both_databases]
 RESULT = Prompt("42", tools=True, tool_result=True)
 
 
@@ -89,8 +87,8 @@ async def test_late_usage_does_not_touch_a_new_generation(world):
 async def test_a_budget_that_could_not_be_stored_is_not_forgotten(world):
     async with world.open(storage={"lock_timeout_ms": 0}) as governor:
         session = await governor.session("s")
-        with closing(sqlite3.connect(world.path, isolation_level=None)) as rival:
-            rival.execute("BEGIN IMMEDIATE")
+        with world.rival() as lock:
+            lock()
             session.task("job", max_tokens=1)
             await governor.admin.health()
         with refused("GOVERNOR_STORAGE_UNAVAILABLE"):

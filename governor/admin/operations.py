@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from attrs import frozen
@@ -133,4 +134,5 @@ class OperationMethods(Service):
         if os.path.lexists(target):
             raise invalid(f"{target} exists already; name a new file")
         await self._note("backup", target)
-        await self._runtime.read(lambda db: files.back_up(db, target))
+        store = self._system.ledger.store
+        await self._runtime.read(lambda db: files.write_whole(target, partial(store.back_up, db)))

@@ -36,7 +36,8 @@ def serve(
     from ..sidecar import serve_socket, serve_stdio
 
     def opener(harness: Harness) -> AbstractAsyncContextManager[Governor]:
-        ledger = database or load_config(config, default_directory).settings.storage.path
+        storage = load_config(config, default_directory).settings.storage
+        ledger = database or storage.url or storage.path
         return open_governor(config, database=ledger, harness=harness)
 
     with reporting_errors():
@@ -74,9 +75,9 @@ def install(
         dsh.install(
             config, home, turn_max_tokens=turn_max_tokens, turn_max_seconds=turn_max_seconds
         )
-        ledger = shlex.quote(dsh.ledger_of(config, home))
+        ledger = shlex.join(dsh.ledger_options(config, home))
     say(f"DeepSeek Harness in {home} is governed from its next start.")
-    say(f"To see what it spends: governor stats --database {ledger}")
+    say(f"To see what it spends: governor stats {ledger}")
 
 
 @dsh.command()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from .options import Config, Database, Json, ask, config_path, with_admin
-from .output import FAILED, dump, needing, reporting_errors, say, working
+from .output import FAILED, BadInput, dump, needing, reporting_errors, say, working
 
 commands = typer.Typer()
 
@@ -58,6 +58,34 @@ def backup(file: Path, config: Config = None, database: Database = None) -> None
 
 
 @commands.command()
+def migrate(
+    source: Annotated[Path, typer.Argument(help="The SQLite ledger. It is left as it is.")],
+    config: Config = None,
+    database: Annotated[str | None, typer.Option(help="In place of storage.url.")] = None,
+) -> None:
+    """Copy a SQLite ledger into an empty PostgreSQL database, and verify it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from ..config_file import load_config
+    from ..storage import location, transfer
+    from ..storage.sqlite import SqliteStore
+
+    with reporting_errors(), Progress(console=Console(stderr=True), transient=True) as bar:
+        storage = load_config(config_path(config, database) or {}).settings.storage
+        target = location.store_for(storage, database, create=True)
+        if isinstance(target, SqliteStore):
+            raise BadInput("give a postgresql:// URL, in storage.url or with --database")
+        task = bar.add_task("Copying and verifying", total=None)
+        report = transfer.move(
+            SqliteStore(source.expanduser().resolve(), storage, create=False),
+            target,
+            lambda done, total: bar.update(task, completed=done, total=total + 1),
+        )
+    say(f"Copied {report.decisions:,} decisions and {report.usage_rows:,} usage rows. All agree.")
+
+
+@commands.command()
 def prune(config: Config = None, database: Database = None, as_json: Json = False) -> None:
     """Delete the records that `retention` no longer keeps."""
     with working("Pruning") as progress:
@@ -79,7 +107,7 @@ def console(
     import webbrowser
 
     from ..config_file import load_config
-    from ..governor import ledger_path
+    from ..storage.location import local_path
 
     with needing("console"):
         from ..web.local import serve
@@ -94,7 +122,7 @@ def console(
 
     with reporting_errors():
         loaded = load_config(config_path(config, database) or {})
-        settings, beside = loaded.settings, ledger_path(loaded, database)
+        settings, beside = loaded.settings, local_path(loaded.settings.storage, database)
     chosen = port if port is not None else settings.compat_api.port or settings.ui.port or 0
     with_admin(
         config, database, lambda admin: serve(admin, settings.compat_api, chosen, beside, ready)

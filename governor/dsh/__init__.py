@@ -32,8 +32,10 @@ class _Home:
         self.original = self.ours / "cordis.patch.original.yml"
 
 
-def ledger_of(config: str | Path, home: str | Path) -> str:
-    return load_config(config, _Home(home).ours).settings.storage.path
+def ledger_options(config: str | Path, home: str | Path) -> list[str]:
+    """How a command names the ledger that the harness uses."""
+    storage = load_config(config, _Home(home).ours).settings.storage
+    return ["--config", str(config)] if storage.url else ["--database", storage.path]
 
 
 def _set_up(config: str | Path, home: _Home, max_tokens: int, max_seconds: int) -> list[Any]:

@@ -32,6 +32,7 @@ def crash_storm(world, seed, crashes):
                 time.sleep(abs(moment))
                 process.kill()
                 finished.update(process.stdout.read().split("\n")[:-1])
+    world.outlast_leases()
     finished.discard("open")
     served = {call.body["user"]: call.tokens for call in simulator.calls}
     assert len(served) == len(simulator.calls)

@@ -59,16 +59,15 @@ def work(database, url, backend):
 
 
 def die_migrating(database):
-    def fatal(script):
-        yield from statements(script)
-        if script == migrate.MIGRATIONS[-1]:
-            os.kill(os.getpid(), signal.SIGKILL)
+    def fatal(version):
+        yield from statements(version)
+        os.kill(os.getpid(), signal.SIGKILL)
 
     async def main():
         async with opened(database):
             pass
 
-    statements, migrate._statements = migrate._statements, fatal
+    statements, migrate.statements = migrate.statements, fatal
     migrate.MIGRATIONS.append("DELETE FROM usage_events;\n")
     anyio.run(main)
 
