@@ -2,10 +2,11 @@
 
 import argparse
 import json
+import random
 import tempfile
 import time
 from contextlib import AsyncExitStack
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import anyio
@@ -30,10 +31,8 @@ async def call(session, prompt):
             attempt.report(USAGE)
 
 
-async def requests(governor, callers, prompt, prepare=lambda session: None):
-    sessions = [
-        await governor.session(f"s{n}", user=f"user{n % workload.USERS}") for n in range(callers)
-    ]
+async def requests(governor, callers, prompt, prepare=lambda session: None, users=workload.USERS):
+    sessions = [await governor.session(f"s{n}", user=f"user{n % users}") for n in range(callers)]
     for session in sessions:
         prepare(session)
     return [lambda session=session: call(session, prompt()) for session in sessions]
@@ -42,6 +41,33 @@ async def requests(governor, callers, prompt, prepare=lambda session: None):
 @feature
 async def standard(start, callers, prompts):
     return await requests(await start(), callers, prompts.__next__)
+
+
+@feature
+async def with_500_models(start, callers, prompts):
+    return await requests(await start(**workload.config(models=500)), callers, prompts.__next__)
+
+
+@feature
+async def with_100000_users(start, callers, prompts):
+    """Each call is by another of them, in a session that is open already."""
+    governor, sessions = await start(**workload.config(users=100_000)), []
+
+    async def bind(first):
+        for n in range(first, 100_000, 256):
+            sessions.append(await governor.session(f"s{n}", user=f"user{n}"))
+
+    async with anyio.create_task_group() as tasks:
+        for first in range(256):
+            tasks.start_soon(bind, first)
+    random.Random(0).shuffle(sessions)
+    turns = cycle(sessions)
+    return [lambda: call(next(turns), next(prompts))] * callers
+
+
+@feature
+async def all_on_one_user(start, callers, prompts):
+    return await requests(await start(), callers, prompts.__next__, users=1)
 
 
 @feature

@@ -40,6 +40,31 @@ def measure(*command):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def import_ms(python, statement):
+    timed = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    return 1000 * min(measure(python, "-c", timed) for _ in range(3))
+
+
+def plot(rates, path):
+    """A bar for each side, at each number of callers."""
+    scale, parts, y = 420 / max(rates.values()), [], 0
+    for (callers, side), rate in rates.items():
+        y += 34 if side == "LiteLLM" else 20
+        colour = "#888" if side == "LiteLLM" else "#2563eb"
+        parts.append(
+            f'<text x="180" y="{y}" text-anchor="end">{side}, {callers}</text>'
+            f'<rect x="190" y="{y - 12}" width="{rate * scale:.0f}" height="15" fill="{colour}"/>'
+            f'<text x="{196 + rate * scale:.0f}" y="{y}">{rate:,.0f}</text>'
+        )
+    Path(path).write_text(
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="670" height="{y + 12}"'
+        ' font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>'
+        '<text x="190" y="14">Requests a second, by side and number of callers</text>\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
+    )
+
+
 def median(runs):
     return sorted(runs, key=lambda run: run["rate"])[len(runs) // 2]
 
@@ -63,13 +88,23 @@ def main():
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--postgres", action="store_true", help="also on a local server")
+    parser.add_argument("--plot", help="an SVG file to write")
     options = parser.parse_args()
     ours = environment("bench", f"{HERE.parent}[test]")
     theirs = environment("litellm", LITELLM)
 
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {LITELLM}")
     print(f"Prompts: {Path(options.prompts).name}\n{STORES}\n")
-    print("callers side               requests/s    p50 ms    p99 ms  peak MB  throughput      p50")
+    for python, statement in (
+        (theirs, "import litellm"),
+        (ours, "import llm_governor"),
+        (ours, "from llm_governor import open_governor"),
+    ):
+        print(f"{statement:<40}{import_ms(python, statement):>7,.0f} ms")
+    rates = {}
+    print(
+        "\ncallers side               requests/s    p50 ms    p99 ms  peak MB  throughput      p50"
+    )
     # Beside the checkout, because a temporary directory may be in memory, where syncs are free.
     with tempfile.TemporaryDirectory(dir=HERE) as disk:
         Path(disk).chmod(0o711)  # PostgreSQL may run as another user
@@ -85,10 +120,13 @@ def main():
                 for _ in range(options.runs)
             ]
             best = {side: median([run[side] for run in runs]) for side in sides}
+            rates |= {(callers, side): run["rate"] for side, run in best.items()}
             litellm = best.pop("LiteLLM")
             line(callers, "LiteLLM", litellm)
             for side, run in best.items():
                 line(callers, f"governor, {side}", run, litellm)
+    if options.plot:
+        plot(rates, options.plot)
 
 
 if __name__ == "__main__":
