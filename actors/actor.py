@@ -11,7 +11,7 @@ from attrs import evolve
 from ..protocol.errors import Code, GovernorError, Refusal
 from ..protocol.messages import Admit, Classified
 from ..protocol.values import UNKNOWN
-from .faults import log_fault
+from .faults import log_fault, serving
 from .mailbox import M, Mailbox
 from .system import System
 
@@ -46,6 +46,7 @@ class Actor(Generic[M]):
         """Finish a message in a child task. As in `handle`, passing it on is the last step."""
 
         async def finish() -> None:
+            serving.set(getattr(getattr(message, "admit", message), "request_id", None))
             try:
                 await work()
             except GovernorError as error:

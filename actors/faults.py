@@ -2,8 +2,11 @@
 
 import logging
 import traceback
+from contextvars import ContextVar
 
 log = logging.getLogger("llm_governor")
+serving: ContextVar[str | None] = ContextVar("serving", default=None)
+"""The request that this task works on."""
 
 
 def log_fault(what: str, error: BaseException, request_id: str | None = None) -> None:
@@ -15,5 +18,5 @@ def log_fault(what: str, error: BaseException, request_id: str | None = None) ->
         what,
         type(error).__name__,
         " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames[-4:]),
-        extra={"request_id": request_id},
+        extra={"request_id": request_id or serving.get()},
     )

@@ -49,6 +49,7 @@ class Attempt:
         "_started",
         "_ties",
         "decision",
+        "fruitless",
         "own_timeout",
     )
 
@@ -58,6 +59,8 @@ class Attempt:
         self.decision: Decision = grant.decision
         self.own_timeout = False
         """Set this if the call has a time-out that its caller chose. The breaker ignores those."""
+        self.fruitless = False
+        """It ended with no answer, and none begun."""
         self._runtime = runtime
         self._grant = grant
         self._hold = hold
@@ -179,7 +182,8 @@ class Attempt:
 
     def abandon(self, *, sent: bool = True) -> None:
         """Settle an attempt whose caller will not."""
-        if self._phase is Phase.OFFERED or (self._phase is Phase.RUNNING and not sent):
+        unsent = not (sent or self._meter.answered)
+        if self._phase is Phase.OFFERED or (self._phase is Phase.RUNNING and unsent):
             self._settle(_NOT_DISPATCHED, None)
         elif self._phase is Phase.RUNNING:
             self._settle(self._bill(GeneratorExit(), None), None)
@@ -197,13 +201,13 @@ class Attempt:
         cancelled = error is not None and not isinstance(error, Exception)
         # A provider that fails has said all that it will. A caller that leaves cuts it short.
         provider_failed = failure is not None and not failure.own_deadline
-        final = provider_failed or meter.is_final(cancelled=cancelled)
+        left = cancelled or isinstance(error, TimeoutError)
+        final = provider_failed or meter.is_final(cancelled=left)
         usage = (meter.usage or NO_USAGE) if final else meter.estimate(self._context_tokens)
         state: AttemptState = "completed" if final and not cancelled else "cancelled"
         if isinstance(error, Exception):
             state = "failed"
         status = failure.status if failure else None
-        answered = meter.usage is not None or meter.ended or meter.output_size > 0
         nanos = self._nanos if final else min(self._price(usage), MAX_NANOS)
         baseline = weigh(usage.counts, decision.baseline_weights)
         return Bill(
@@ -211,7 +215,7 @@ class Attempt:
             usage,
             nanos,
             meter.usage is None,
-            answered or status is not None,
+            meter.answered or status is not None,
             self._finish_kind,
             failure.code if failure else None,
             status,
@@ -224,6 +228,7 @@ class Attempt:
         runtime, decision = self._runtime, self.decision
         system = runtime.system
         self._phase, self._retry = Phase.ENDED, None
+        self.fruitless = bill.state != "completed" and not self._meter.output_size
         stored: Future[None] = Future(runtime.replies)
         charge = Charge(
             decision.request_id, decision.fallback_index, self._hold, bill, self._ties, decision

@@ -5,7 +5,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from inspect import iscoroutine
 from types import TracebackType
@@ -14,8 +14,11 @@ from typing import Any, Self, TypeVar
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from . import attempt, governor, session, task
+from .actors import events
 from .actors.actor import CLOSING
+from .admin import Admin
 from .config_file import ConfigSource
+from .protocol.errors import GovernorError
 
 T = TypeVar("T")
 
@@ -146,10 +149,30 @@ class Attempt(_Front):
         return self.__exit__(*ending)
 
 
+class Subscription(_Front):
+    """`with governor.subscribe() as events: for event in events: ...`"""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(GovernorError):  # closing the governor has ended it
+            self._call(self._twin.__exit__)
+
+    def __iter__(self) -> Iterator[Any]:
+        async def following() -> Any:
+            return await anext(self._twin, None)
+
+        with suppress(GovernorError):
+            yield from iter(partial(self._call, following), None)
+
+
 _FRONTS: dict[type, Callable[[_Portal, Any], _Front]] = {
     session.Session: Session,
     attempt.Attempt: Attempt,
     task.Task: _Front,
+    Admin: _Front,
+    events.Subscription: Subscription,
 }
 
 

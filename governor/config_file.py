@@ -12,6 +12,7 @@ from .protocol.config import ClassifierSettings, Config, parse_config
 from .protocol.errors import Code, GovernorError
 from .protocol.schema import Place, Unquoted
 from .protocol.values import MAX_DEPTH
+from .storage.files import expanded
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -50,11 +51,11 @@ def load_config(source: ConfigSource, default_directory: Path | None = None) -> 
     if isinstance(source, Mapping):
         base, config = Path.cwd(), parse_config(source, "the config", place)
     else:
-        path = Path(source).expanduser().absolute()
+        path = expanded(source).absolute()
         base, config = path.parent, parse_config(_read(path, place), str(path), place)
 
     def locate(path: str) -> str:
-        return str(base / Path(path).expanduser())
+        return str(base / expanded(path))
 
     identity, storage = config.settings.identity, config.settings.storage
     key_file = identity.jwt_key_file and locate(identity.jwt_key_file)
@@ -96,6 +97,8 @@ def parse_yaml(document: bytes, source: str, place: Place | None = None) -> obje
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"is not valid YAML{line}: {error.problem}"
+        if "the tag" in problem:  # it quotes the value, which may be a secret
+            problem = f"has a value that starts with !{line}; put it in quotes"
     except yaml.reader.ReaderError as error:
         problem = f"is not UTF-8 text at byte {error.position}: {error.reason}"
     raise GovernorError(Code.CONFIG_INVALID, f"{source} {problem}")

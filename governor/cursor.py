@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .actors.replies import Future
+from .attempt import Attempt
 from .protocol.decision import Decision
 from .protocol.messages import Command, Reply
 from .protocol.records import OpenedSession, SessionState
@@ -14,7 +15,17 @@ Make = Callable[[Reply[Any]], Command]
 
 
 class Cursor:
-    __slots__ = ("__weakref__", "last", "posted", "resumed", "runtime", "state", "step", "turn")
+    __slots__ = (
+        "__weakref__",
+        "final",
+        "last",
+        "posted",
+        "resumed",
+        "runtime",
+        "state",
+        "step",
+        "turn",
+    )
 
     def __init__(self, runtime: Runtime, opened: OpenedSession) -> None:
         self.runtime = runtime
@@ -22,6 +33,8 @@ class Cursor:
         self.last: Decision | None = None
         self.turn = self.step = 0
         self.resumed = False
+        self.final: Attempt | bool = False
+        """The latest attempt, if it was a task's last answer. True: one from before a restart."""
         self.posted: tuple[tuple[Make, Future[Any]], ...] = ()
         self.resume(opened)
 
@@ -30,6 +43,7 @@ class Cursor:
         last = opened.last_decision
         if last is not None and (last.turn, last.step) > (self.turn, self.step):
             self.last, self.turn, self.step, self.resumed = last, last.turn, last.step, True
+            self.final = bool(last.finalize)
 
     def update(self, state: SessionState) -> None:
         if state.revision > self.state.revision:

@@ -27,7 +27,7 @@ from .config_file import ConfigSource, load_config
 from .consult import consult
 from .protocol import edits
 from .protocol.catalogue import Catalogue
-from .protocol.config import Config, IdentitySettings
+from .protocol.config import Config, IdentitySettings, is_postgres_url
 from .protocol.errors import Code, rival_owner
 from .protocol.host import Extensions, Harness
 from .protocol.messages import Classify
@@ -180,10 +180,20 @@ async def _open(
         raise error
 
 
+def check_config(config: ConfigSource) -> Config:
+    """Load it, and the files that it names."""
+    loaded = load_config(config)
+    load_model(loaded.settings.classifier.model_path)
+    if loaded.settings.identity.jwt_key_file:
+        identifier_for(loaded.settings, None, Clock(None))
+    return loaded
+
+
 def _notice(config: Config, database: str | os.PathLike[str] | None) -> str:
     how = "call admin.import_policy()"
     if Path(config.source).is_absolute():
-        where = "" if database is None else " --database LEDGER"
+        shown = "URL" if is_postgres_url(database) else shlex.quote(str(database))
+        where = "" if database is None else f" --database {shown}"
         how = f"run: governor import --config {shlex.quote(config.source)}{where}"
     return (
         f"{config.source} differs from the policy in the ledger, "

@@ -26,6 +26,10 @@ class Meter:
         else:
             self.usage, self.size_at_report = usage, self.output_size
 
+    @property
+    def answered(self) -> bool:
+        return self.usage is not None or self.ended or self.output_size > 0
+
     def is_final(self, *, cancelled: bool) -> bool:
         """Whether the provider had its last word before the caller left."""
         usage = self.usage

@@ -14,9 +14,9 @@ from .cursor import Cursor
 from .protocol.codec import tie_key
 from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.host import Complete
-from .protocol.messages import Admit, Errand, Grant, Retry
+from .protocol.messages import Admit, Classified, Errand, Grant, Retry
 from .protocol.routes import split_route
-from .protocol.values import AUTO, Prompt, estimate_tokens, text_size
+from .protocol.values import AUTO, UNKNOWN, Prompt, estimate_tokens, text_size
 from .storage import ties
 
 
@@ -32,13 +32,14 @@ class Request:
     complete: Complete | None = None
     errand: Errand | None = None
     tied_to: str | None = None
+    unroutable: Refusal | None = None
 
     def __aiter__(self) -> "Attempts":
         # An object that only the `for` statement holds, so that leaving the loop is noticed.
         return Attempts(self)
 
 
-async def _pinned(request: Request, request_id: str) -> Request:
+async def _pinned(request: Request) -> Request:
     """The same request, kept to the provider that it is tied to."""
     runtime, reach, key = request.cursor.runtime, request.providers, tie_key(request.tied_to or "")
     providers = {split_route(name)[0] for name in reach or ()}
@@ -56,7 +57,8 @@ async def _pinned(request: Request, request_id: str) -> Request:
                 "this request refers to a response or signed reasoning from an unknown provider; "
                 'name its route with model="provider:model"'
             )
-            raise GovernorError(Code.PROVIDER_UNAVAILABLE, why, request_id=request_id)
+            refusal = Refusal(Code.PROVIDER_UNAVAILABLE, why)
+            return evolve(request, tied_to=None, unroutable=refusal)
         route = named
     provider = split_route(route)[0]
     kept = frozenset(name for name in (reach or [provider]) if split_route(name)[0] == provider)
@@ -105,36 +107,42 @@ class Attempts:
         if cursor.posted:
             await cursor.catch_up()
         if request.tied_to is not None:
-            request = self._request = await _pinned(request, self._id)
+            request = self._request = await _pinned(request)
         self._began = self._began or system.clock.now()
         reply: Future[Grant] = runtime.expect(self._id)
-        system.identity.send(
-            Admit(
-                reply,
-                self._id,
-                last.index + 1 if last else 0,
-                cursor.state,
-                None if request.errand else cursor.last,
-                cursor.resumed,
-                *place,
-                request.prompt,
-                self._context_tokens,
-                request.model,
-                request.max_output_tokens,
-                request.providers,
-                request.errand,
-                system.harness.complete or request.complete,
-                self._began,
-                retry,
-                last.decision.classification if last else None,
-            )
+        final = cursor.final
+        admit = Admit(
+            reply,
+            self._id,
+            last.index + 1 if last else 0,
+            cursor.state,
+            None if request.errand else cursor.last,
+            cursor.resumed,
+            *place,
+            request.prompt,
+            self._context_tokens,
+            request.model,
+            request.max_output_tokens,
+            request.providers,
+            request.errand,
+            system.harness.complete or request.complete,
+            self._began,
+            retry,
+            last.decision.classification if last else None,
+            final if isinstance(final, bool) else not final.fruitless,
         )
+        if request.unroutable is None:
+            system.identity.send(admit)
+        else:
+            system.router.send(Classified(admit, UNKNOWN, request.unroutable))
         if system.harness.append_decision is None or request.errand:
             attempt = self._accept(await reply.get(self._give_back), retry)
         else:
             attempt = await self._accept_logged(reply, retry)
         if isinstance(attempt, Refusal):
             raise attempt.error(self._id)
+        if not request.errand:
+            cursor.final = attempt.finalize and attempt
         if system.closing:
             attempt.abandon()
             raise CLOSING.error(self._id)

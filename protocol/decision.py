@@ -136,10 +136,6 @@ class Decision:
         return f"{self.request_id}:{self.fallback_index}"
 
     @property
-    def period(self) -> str:
-        return self.day[:7]
-
-    @property
     def trigger(self) -> str:
         return self.causes[0]
 

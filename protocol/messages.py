@@ -104,6 +104,7 @@ class Admit(Question[Grant]):
     began: int  # when the request was accepted
     retry: Retry | None
     classification: Classification | None = None  # from an earlier pass or attempt
+    wound_up: bool = False  # its task has had a last answer
     waiting_since: float | None = None  # set once it has queued for quota
     finalize: bool = False
     saturated: frozenset[str] = frozenset()  # routes that were found at their rate limits

@@ -10,7 +10,7 @@ import msgpack
 from attrs import Factory, frozen
 from cattrs import BaseValidationError, Converter, transform_error
 
-from .values import AUTO, CONVERSATION, MAX_DEPTH, Prompt, Usage, is_nested_within
+from .values import AUTO, CONVERSATION, MAX_DEPTH, Prompt, Usage, check_count, is_nested_within
 
 VERSION = 1
 MAX_FRAME_BYTES = 4 * 2**20
@@ -63,6 +63,9 @@ class Progress(Frame):
 
     output_bytes: int = 0
     usage: Usage | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check_count("output_bytes", self.output_bytes)
 
 
 @frozen

@@ -1,5 +1,6 @@
 """Opening the database file, and saying what went wrong without quoting SQL."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -26,7 +27,14 @@ _CAUSES = {
 _creating = threading.Lock()
 
 
-def unavailable(path: Path, cause: str) -> GovernorError:
+def expanded(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise GovernorError(Code.CONFIG_INVALID, f"{path} names an unknown user's home") from None
+
+
+def unavailable(path: Path | str, cause: str) -> GovernorError:
     return GovernorError(Code.GOVERNOR_STORAGE_UNAVAILABLE, f"the ledger {path} {cause}")
 
 

@@ -90,13 +90,16 @@ class Ledger:
         raise fault  # out here, so that it is not chained to an error that may quote SQL
 
     async def _connect(self, *, write: bool) -> Connection:
+        connection = Connection(lambda: self.store.connect(write=write))
         try:
-            connection = Connection(lambda: self.store.connect(write=write))
             await self._resources.enter_async_context(connection)
             self._connections.append(connection)
             return connection
         except self.store.faults as error:
             fault = self.store.explain(error)
+        finally:
+            if connection not in self._connections:
+                connection.join()  # its thread's last word needs this loop
         raise fault
 
     async def _open(self, config: Config, now: int) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..protocol.config import StorageSettings, is_postgres_url
 from ..protocol.errors import Code, GovernorError
+from .files import expanded
 from .sqlite import SqliteStore
 from .store import Store
 
@@ -18,7 +19,7 @@ def local_path(settings: StorageSettings, database: Database) -> Path:
     if not name or re.match(r"[\w+]{2,}:/", name) or Path(name).name == ":memory:":
         why = "the ledger must be the path of a SQLite file, or a postgresql:// URL"
         raise GovernorError(Code.CONFIG_INVALID, why)
-    return Path(name).expanduser().resolve()
+    return expanded(name).resolve()
 
 
 def store_for(settings: StorageSettings, database: Database, *, create: bool) -> Store:

@@ -78,7 +78,7 @@ def _add(db: Db, ids: str, sign: int, *parameters: object) -> None:
         )
 
 
-def fold(db: Db, most: int = FOLD_ROWS) -> bool:
+def fold(db: Db, most: int) -> bool:
     """Returns whether more are left."""
     # Each is named, since another host may commit a lower id meanwhile.
     oldest = f"SELECT id FROM unrolled ORDER BY id LIMIT {most}"

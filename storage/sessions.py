@@ -186,4 +186,14 @@ def set_task(db: Db, message: SetTask) -> SessionState:
     state = _load(db, message.session_id)
     if state is None:
         raise _UNBOUND.error()
-    return _update(db, state, state.on_task(message.limits))
+    moved = state.on_task(message.limits)
+    if moved != state:
+        # Its children follow it, and all that share the budget have the same limits.
+        for root, scope in ((state.id, state.task_scope), (state.family, moved.task_scope)):
+            db.run(
+                "UPDATE sessions SET task_scope = ?, task_max_tokens = ?, task_max_ms = ?,"
+                " revision = revision + 1 WHERE id != ? AND family = ?"
+                f" AND coalesce(task_scope, '') = ? AND {_WITH_DESCENDANTS}",
+                *(*astuple(message.limits), state.id, state.family, scope or "", root),
+            )
+    return _update(db, state, moved)

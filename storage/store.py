@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..protocol.config import StorageSettings
-from ..protocol.errors import Code, GovernorError
+from ..protocol.errors import GovernorError
+from . import files
 from .sql import Db
 
 
@@ -56,7 +57,7 @@ class Store(ABC):
         """One of `faults`, in words that quote no SQL."""
 
     def unavailable(self, cause: str) -> GovernorError:
-        return GovernorError(Code.GOVERNOR_STORAGE_UNAVAILABLE, f"the ledger {self.name} {cause}")
+        return files.unavailable(self.name, cause)
 
     def _check_version(self, stored: int, newest: int) -> None:
         if stored > newest:

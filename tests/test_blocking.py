@@ -6,7 +6,7 @@ import pytest
 from adapters import clients
 from support import config, refused
 
-from llm_governor import GovernorError, ProviderError, Usage, blocking
+from llm_governor import GovernorError, Principal, ProviderError, Usage, blocking
 from llm_governor.harness import anthropic, openai
 from llm_governor.simulator import Reply
 
@@ -81,3 +81,15 @@ def test_a_blocking_client_makes_the_classifiers_call(world, simulator):
         openai.govern(governor.session("s"), {"p": sdk}).responses.create(input="Zażółć gęślą")
     assert simulator.models_called == ["judge", "a"]
     assert world.spent() == simulator.tokens_served / 1000
+
+
+def test_a_narrowed_admin_and_a_subscription_block_too(world):
+    with (
+        blocking.open_governor(config(), database=world.path) as governor,
+        governor.subscribe() as events,
+    ):
+        manager = governor.admin.acting_as(Principal("bob", ["governor.manage"]))
+        assert manager.update_user("ada", monthly_credits=0) == 2
+        with refused("QUOTA_EXCEEDED"):
+            next(iter(governor.session("s", user="ada").request("hello")))
+        assert next(iter(events)).decision.error_code == "QUOTA_EXCEEDED"

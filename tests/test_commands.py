@@ -22,6 +22,7 @@ READS = [
     "prune",
     "budgets",
     "adjustments",
+    "decisions",
 ]
 
 
@@ -110,3 +111,26 @@ def test_budgets_and_adjustments(request_id):
     assert json.loads(run("budgets", "--json"))[0]["left_credits"] == 3.07
     assert "Refunded 0.5 credits" in run("refund", request_id)
     assert "launch" in run("adjustments")
+
+
+def test_binding_and_a_policy_that_goes_out_and_in_again(world, request_id):
+    assert "is bound to bob" in run("bind", "later", "bob")
+    assert "did you mean" in run("models", world.usage()[0]["route_id"] + "x", "--set", "quality=5")
+    (world.folder / "out.yml").write_text(before := run("export-policy"))
+    run("import", "--config", "out.yml", "--database", "governor.db", "--yes")
+    assert run("export-policy") == before
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("storage: {path: ~nobody-here/x.db}", "unknown user"),
+        ("identity:\n  jwt_key: !s3cret", "put it in quotes"),
+        ("classifier: {model_path: gone.bin}", "cannot be read"),
+    ],
+)
+def test_check_names_the_cause_and_no_secret(tmp_path, text, cause):
+    (tmp_path / "c.yml").write_text(text)
+    said = " ".join(run("check", "--config", str(tmp_path / "c.yml"), code=2).split())
+    assert cause in said
+    assert "s3cret" not in said

@@ -138,3 +138,11 @@ async def test_start_up_finishes_pending_decisions_or_warns(world):
     assert world.column("SELECT request_id FROM pending_decisions") == [
         world.decisions()[2]["request_id"]
     ]
+
+
+async def test_a_request_tied_to_nothing_known_is_refused_on_the_record(world):
+    async with world.open() as governor:
+        with refused("PROVIDER_UNAVAILABLE", "unknown provider") as caught:
+            await call(await governor.session("s"), tied_to="resp_unknown")
+        (step,) = await governor.admin.explain(caught.value.request_id)
+    assert step.decision.error_code == "PROVIDER_UNAVAILABLE"

@@ -1,5 +1,6 @@
 """What is particular to each framework: its run context, and its own ways to retry."""
 
+import warnings
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -68,11 +69,15 @@ async def test_langchain_names_the_user_and_the_thread(world, simulator):
             _ async for _ in driver.model.astream("hello", {"configurable": {"user_id": "eve"}})
         ]
         await driver.model.ainvoke("hello")
+        with warnings.catch_warnings(action="ignore"):  # this protocol is in beta
+            zoe = {"configurable": {"user_id": "zoe"}}
+            assert [_ async for _ in await driver.model.astream_events("hi", zoe, version="v3")]
     assert callers(world) == [
         *[("ada", "1")] * 2,
         ("bob", "user:bob"),
         ("eve", "user:eve"),
         ("local", "user:"),
+        ("zoe", "user:zoe"),
     ]
 
 
@@ -115,3 +120,59 @@ async def test_the_agents_sdk_keeps_its_totals_and_may_not_retry(world, simulato
             retrying = agents.ModelSettings(retry=agents.ModelRetrySettings(max_retries=2))
             with refused("RECOVERY_OWNER_CONFLICT"):
                 await driver.run("hello", model_settings=retrying)
+
+
+async def test_cancelling_a_pydantic_ai_stream_is_charged_and_is_no_failure(world, simulator):
+    async with (
+        world.open() as governor,
+        driving(PydanticAi, "chat", simulator, governor) as driver,
+        driver.agent.run_stream("hello") as run,
+    ):
+        async for _ in run.stream_text(debounce_by=None):
+            await run.cancel()
+    assert [(row["state"], row["estimated"]) for row in world.usage()] == [("cancelled", 1)]
+
+
+@pytest.mark.parametrize(("protocol", "streamed"), [("chat", 0), ("chat", 1), ("responses", 0)])
+async def test_a_reply_that_langchain_cannot_parse_is_charged(world, simulator, protocol, streamed):
+    class Answer(pydantic.BaseModel):
+        value: int
+
+    async def ask():
+        if streamed:
+            return [_ async for _ in driver.model.astream("hello", response_format=Answer)]
+        return await driver.model.ainvoke("hello", response_format=Answer)
+
+    simulator.default = Reply(text="not json", input_tokens=500, output_tokens=90)
+    async with world.open() as g, driving(LangChain, protocol, simulator, g) as driver:
+        with pytest.raises(ValueError, match="expected ident"):
+            await ask()
+    (row,) = world.usage()
+    assert (
+        row["estimated"] if streamed else (row["input_tokens"], row["output_tokens"]) == (500, 90)
+    )
+
+
+async def test_no_setting_changes_a_call_after_its_decision(world, simulator):
+    async with world.open() as governor:
+        async with driving(PydanticAi, "chat", simulator, governor) as driver:
+            with pytest.raises(ValueError, match="cannot set model"):
+                await driver.agent.run("hi", model_settings={"extra_body": {"model": "b"}})
+        async with driving(LangChain, "chat", simulator, governor) as driver:
+            with pytest.raises(ValueError, match="cannot set max_tokens"):
+                await driver.model.ainvoke("hi", extra_body={"max_tokens": 9999})
+            with pytest.raises(TypeError, match="plain chat model"):
+                langchain.govern(governor, {"p:a": driver.models["p:a"].bind(temperature=0)})
+    assert simulator.calls == []
+
+
+async def test_a_user_comes_back_after_their_session_was_pruned(world, simulator):
+    async with (
+        world.open(retention={"session_days": 1}) as governor,
+        driving(LangChain, "chat", simulator, governor) as driver,
+    ):
+        await driver.model.ainvoke("hello")
+        world.clock.advance(3 * 86400)
+        assert (await governor.admin.prune())["sessions"] == 1
+        await driver.model.ainvoke("hello")
+    assert len(world.usage()) == 2

@@ -5,7 +5,7 @@ import anyio
 import pytest
 from support import call
 
-from llm_governor import Prompt, ProviderError, Usage
+from llm_governor import GovernorError, Prompt, ProviderError, Usage
 
 pytestmark = pytest.mark.anyio
 
@@ -139,3 +139,16 @@ async def test_a_task_that_is_cancelled_twice_is_still_billed(world):
             task.cancel()
             await asyncio.sleep(0)
     assert (world.spent(), world.held()) == (2.3, 0)
+
+
+async def test_a_deadline_inside_the_attempt_is_not_free(world):
+    async def wait_too_long(session):
+        async for attempt in session.request(Prompt("hello", context_tokens=1000), model="p:a"):
+            async with attempt:
+                with anyio.fail_after(0):
+                    await anyio.sleep_forever()
+
+    async with world.open() as governor:
+        with pytest.raises((TimeoutError, GovernorError)):
+            await wait_too_long(await governor.session("s"))
+    assert world.spent() == 1

@@ -270,3 +270,21 @@ async def test_nothing_goes_around_the_decision(world, simulator, sdk):
             await (await chat(governor, sdk, "broke")).create(messages=HELLO, stream=True)
         assert not hasattr(govern(await governor.session("s"), {"p": sdk}), "completions")
     assert simulator.calls == []
+
+
+@sdk_warnings
+async def test_closing_a_stream_ends_the_fallback_that_is_opening(world, simulator, sdk):
+    async def close_during_fallback():
+        await until(governor, lambda: len(simulator.calls) == 2)
+        await stream.close()
+
+    simulator.once("a", Reply(fault="drop"))
+    simulator.once("b", Reply(delay=0.3))
+    async with world.open(routing={"default": "quality_first"}) as governor:
+        client = govern(await governor.session("s"), {"p": sdk, "q": sdk})
+        said = [{"role": "user", "content": "hello"}]
+        stream = await client.chat.completions.create(model="auto", messages=said, stream=True)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(close_during_fallback)
+            assert [chunk async for chunk in stream] == []
+    assert [row["state"] for row in world.usage()] == ["failed", "cancelled"]

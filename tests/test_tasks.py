@@ -139,3 +139,26 @@ async def test_the_classifiers_spend_cuts_two_tool_rounds_to_one(
         assert (await work(), (await task.status()).tokens) == (rounds, tokens)
     assert simulator.models_called.count("judge") == 1
     assert world.spent() == simulator.tokens_served / 1000
+
+
+async def test_an_earlier_child_follows_its_parents_task_and_limits(world):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        child = await session.child("helper")
+        session.task("job", max_tokens=1)
+        await call(session)
+        assert await finalizes(child)
+        await session.task("job", max_tokens=10**6).status()
+        assert not await finalizes(child)
+
+
+async def test_only_an_answer_is_the_last_answer(world):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        session.task("job", max_tokens=1)
+        await call(session)
+        with pytest.raises(ProviderError):
+            await call(session, RESULT, model="p:a", fail={"p:a": ProviderError(400)})
+        assert await finalizes(session)
+        assert await outcome(session, RESULT, model="unknown") == "MODEL_NOT_FOUND"
+        assert await outcome(session, RESULT) == "TASK_BUDGET_EXHAUSTED"

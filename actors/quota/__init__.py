@@ -63,8 +63,8 @@ class Quota(Actor[ToQuota]):
 
     def _wind_up(self, proposal: Proposal) -> None:
         """An exhausted task gets one last answer in each turn."""
-        admit, last = proposal.again(finalize=True), proposal.admit.previous
-        if admit.index == 0 and last is not None and last.finalize:
+        admit = proposal.again(finalize=True)
+        if admit.index == 0 and admit.wound_up:
             self.system.router.send(
                 Classified(admit, proposal.decision.classification, _TASK_EXHAUSTED)
             )

@@ -28,8 +28,8 @@ def allowed_routes(allow: tuple[str, ...] | None, names: RouteNames) -> set[str]
         return None
     routes = set()
     for entry in allow:
-        readings = names.readings(entry)
-        routes.add(readings[0] if len(readings) == 1 else entry)
+        route = names.resolve(entry) if names.readings(entry) else entry
+        routes.add(route if isinstance(route, str) else entry)
     return routes
 
 

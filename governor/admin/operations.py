@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 
 from attrs import frozen
 
@@ -130,7 +129,7 @@ class OperationMethods(Service):
     @needs(MANAGE, remote=False)
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the ledger to a new owner-only file, while calls go on."""
-        target = Path(path).expanduser().absolute()
+        target = files.expanded(path).absolute()
         if os.path.lexists(target):
             raise invalid(f"{target} exists already; name a new file")
         await self._note("backup", target)

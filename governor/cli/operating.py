@@ -78,7 +78,7 @@ def migrate(
             raise BadInput("give a postgresql:// URL, in storage.url or with --database")
         task = bar.add_task("Copying and verifying", total=None)
         report = transfer.move(
-            SqliteStore(source.expanduser().resolve(), storage, create=False),
+            SqliteStore(location.local_path(storage, source), storage, create=False),
             target,
             lambda done, total: bar.update(task, completed=done, total=total + 1),
         )

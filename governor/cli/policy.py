@@ -55,6 +55,11 @@ def models(
 ) -> None:
     """List the models, or change one."""
     if changes:
+        known = [row["route"] for row in ask(config, database, "models")["rows"]]
+        if route and ":" in route and route not in known and not as_json:
+            from ..protocol.schema import suggest
+
+            say(f"{route} is not in the policy, so this adds it{suggest(route, known) or '.'}")
         return _change(
             config, database, as_json, "update_model", route, changes=changes, revision=revision
         )
@@ -135,6 +140,25 @@ def routing(
         if as_json
         else say(yaml.safe_dump(rules, sort_keys=False, allow_unicode=True).strip())
     )
+
+
+@commands.command("export-policy")
+def export_policy(config: Config = None, database: Database = None) -> None:
+    """Print the policy in force, as JSON that `import` reads."""
+    dump(ask(config, database, "export_policy"))
+
+
+@commands.command()
+def bind(
+    session: str,
+    user: str,
+    expires_at: Annotated[str | None, typer.Option(help="Such as 2027-03-31T18:00Z.")] = None,
+    config: Config = None,
+    database: Database = None,
+) -> None:
+    """Bind a session to a user, renew its binding, or take back its revocation."""
+    ask(config, database, "bind", session_id=session, user_id=user, expires_at=expires_at)
+    say(f"{session} is bound to {user}.")
 
 
 @commands.command("import")

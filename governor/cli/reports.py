@@ -65,6 +65,32 @@ def usage(
 
 
 @commands.command()
+def decisions(
+    since: Since = None,
+    until: Until = None,
+    user: User = None,
+    session: _Session = None,
+    error_code: Annotated[str | None, typer.Option(help="Only this refusal.")] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    config: Config = None,
+    database: Database = None,
+    as_json: Json = False,
+) -> None:
+    """List decisions and refusals, newest first."""
+    from .views import more, table, when
+
+    filters = {"user": user, "session": session, "error_code": error_code, "cursor": cursor}
+    page = ask(config, database, "decisions", since=since, until=until, limit=limit, **filters)
+    if as_json:
+        return dump(page)
+    keys = "request_id", "user_id", "task_type", "route_id", "error_code"
+    rows = ((when(row["created_at"]), *map(row.get, keys)) for row in page["rows"])
+    table("", "Time,Request,User,Task,Route,Refusal", rows, "No decision matches.")
+    return more(page)
+
+
+@commands.command()
 def stats(
     since: Since = None,
     until: Until = None,
@@ -90,7 +116,7 @@ def explain(
 
     steps = ask(config, database, "explain", request_id=request_id)
     if not steps:
-        fail("no decision has that request id; `governor usage` lists them", FAILED)
+        fail("no decision has that request id; `governor decisions` lists them", FAILED)
     if as_json:
         return dump(steps)
     for step in steps:

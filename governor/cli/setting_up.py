@@ -55,10 +55,10 @@ def init(config: _File = DEFAULT_CONFIG) -> None:
 @commands.command()
 def check(config: _File = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Check a config file, and list every problem in it."""
-    from ..config_file import load_config
+    from ..governor import check_config
 
     with reporting_errors():
-        policy = load_config(config).policy
+        policy = check_config(config).policy
     models, users = len(policy.models), len(policy.users)
     if as_json:
         return dump({"valid": True, "models": models, "users": users})

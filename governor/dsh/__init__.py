@@ -13,7 +13,7 @@ import yaml
 from ..config_file import load_config
 from ..protocol.errors import Code, GovernorError
 from ..protocol.values import check_count
-from ..storage.files import make_private_directory
+from ..storage.files import expanded, make_private_directory
 
 _BEGIN, _END = (
     "# llm-governor: begin. `governor dsh uninstall` removes this.\n",
@@ -25,7 +25,7 @@ _DISABLED = ("llm-retry", "session-log-deepseek", "plugin-package-inventory-deep
 
 class _Home:
     def __init__(self, home: str | Path) -> None:
-        self.root = Path(home).expanduser().absolute()
+        self.root = expanded(home).absolute()
         self.ours = self.root / "llm-governor"
         self.plugin = self.ours / "plugin"
         self.patch = self.root / "cordis.patch.yml"
@@ -42,7 +42,7 @@ def _set_up(config: str | Path, home: _Home, max_tokens: int, max_seconds: int) 
     """Copy the plugin, and return the patches that load it."""
     check_count("turn_max_tokens", max_tokens)
     check_count("turn_max_seconds", max_seconds)
-    file = Path(config).expanduser().absolute()
+    file = expanded(config).absolute()
     load_config(file)
     make_private_directory(home.ours)
     shutil.copytree(Path(__file__).with_name("plugin"), home.plugin, dirs_exist_ok=True)

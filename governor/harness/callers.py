@@ -11,6 +11,7 @@ from ..session import Session
 M = TypeVar("M")
 
 _KEPT = 1024
+_IDLE_MS = 3_600_000  # then it is opened again, since retention may have deleted it
 
 
 class Callers:
@@ -22,7 +23,7 @@ class Callers:
                 "govern() takes the governor from open_governor, or one of its sessions"
             )
         self._source = source
-        self._open: OrderedDict[tuple[str, str | None], Session] = OrderedDict()
+        self._open: OrderedDict[tuple[str, str | None], tuple[Session, int]] = OrderedDict()
 
     async def session(self, conversation: object, user: object) -> Session:
         """With no conversation, all of a user's calls share one session."""
@@ -30,12 +31,14 @@ class Callers:
             return self._source
         user_id = None if user is None else str(user)
         key = f"user:{user_id or ''}" if conversation is None else str(conversation), user_id
-        if (session := self._open.get(key)) is None:
-            session = self._open[key] = await self._source.session(key[0], user=user_id)
-            if len(self._open) > _KEPT:
-                self._open.popitem(last=False)
-        else:
-            self._open.move_to_end(key)
+        now = self._source._runtime.system.clock.now()
+        session, used = self._open.get(key, (None, 0))
+        if session is None or now - used > _IDLE_MS:
+            session = await self._source.session(key[0], user=user_id)
+        self._open[key] = session, now
+        self._open.move_to_end(key)
+        if len(self._open) > _KEPT:
+            self._open.popitem(last=False)
         return session
 
 

@@ -5,8 +5,8 @@ directly.
 """
 
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NoReturn
 
 from langchain_core.language_models import BaseChatModel
@@ -22,9 +22,9 @@ from ..protocol.errors import rival_owner
 from ..protocol.values import Usage
 from ..request import Request
 from ..session import Session
-from .apis import conclude, cut_short, usage_including_cache
+from .apis import conclude, cut_short, openai_usage, usage_including_cache
 from .callers import Callers, by_route
-from .messages import Conversation, field, tie_of
+from .messages import Conversation, check_extra_body, field, tie_of
 from .streaming import Stream
 
 _LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -44,12 +44,18 @@ def govern(
     for route, each in by_route(models).items():
         if isinstance(each, GovernedChatModel):  # unwrapped, so that it is billed once
             each = each.models[route]
+        if not isinstance(each, BaseChatModel):
+            raise TypeError(f"give {route} a plain chat model, and bind to the governed one")
+        check_extra_body(getattr(each, "extra_body", None))
         if getattr(each, "max_retries", 0) != 0:
             raise rival_owner(f"the model for {route} (construct it with max_retries=0)")
         if not getattr(each, "stream_usage", True):
             each = each.model_copy(update={"stream_usage": True})
         ready[route] = each
-    return GovernedChatModel(callers=Callers(governor), models=ready, choice=model)
+    unstreamed: Any = next(filter(None, (each.disable_streaming for each in ready.values())), False)
+    return GovernedChatModel(
+        callers=Callers(governor), models=ready, choice=model, disable_streaming=unstreamed
+    )
 
 
 def _caller(config: RunnableConfig | None) -> tuple[object, object]:
@@ -76,23 +82,27 @@ class GovernedChatModel(BaseChatModel):
             tools=[convert_to_openai_tool(tool) for tool in tools], tool_options=options
         )
 
-    # The hooks below are not given the config, so these two pass on who is calling.
+    # The hooks below are not given the config, so these pass on who is calling.
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Any:
-        return await super().ainvoke(input, config, caller=_caller(config), **options)
+        return await super().ainvoke(input, config, **{"caller": _caller(config), **options})
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return super().astream(input, config, caller=_caller(config), **options)
+        return super().astream(input, config, **{"caller": _caller(config), **options})
+
+    def astream_events(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
+        return super().astream_events(input, config, **{"caller": _caller(config), **options})
 
     def _generate(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("a governed chat model is async: use ainvoke or astream")
 
     async def _request(self, messages: list[BaseMessage], options: dict[str, Any]) -> Request:
-        if overridden := _GOVERNED_KEYS.intersection(
-            [*options, *(options.get("extra_body") or ())]
-        ):
+        check_extra_body(options.get("extra_body"))
+        if overridden := _GOVERNED_KEYS.intersection(options):
             raise ValueError(f"a governed call cannot set {', '.join(sorted(overridden))}")
         session: Session = await self.callers.session(
             *(options.pop("caller", None) or _caller(None))
@@ -137,7 +147,8 @@ class GovernedChatModel(BaseChatModel):
         async for attempt in await self._request(messages, options):
             async with attempt:
                 model, sent = self._prepare(attempt, options)
-                result: ChatResult = await model._agenerate(messages, stop, **sent)
+                with _charging_unparsed(attempt):
+                    result: ChatResult = await model._agenerate(messages, stop, **sent)
                 first = result.generations[0]
                 message: Any = first.message
                 attempt.report(_usage(message.usage_metadata))
@@ -155,7 +166,9 @@ class GovernedChatModel(BaseChatModel):
     ) -> AsyncIterator[ChatGenerationChunk]:
         async def open_stream(attempt: Attempt) -> tuple[Any, _ChunkReader]:
             model, sent = self._prepare(attempt, options)
-            return model._astream(messages, stop, **sent), _ChunkReader(attempt)
+            chunks = model._astream(messages, stop, **sent)
+            structured = "response_format" in sent
+            return _parsing(attempt, chunks) if structured else chunks, _ChunkReader(attempt)
 
         stream: Stream[ChatGenerationChunk] = Stream(
             await self._request(messages, options), open_stream
@@ -163,6 +176,31 @@ class GovernedChatModel(BaseChatModel):
         async with await stream.open():
             async for chunk in stream:
                 yield chunk
+
+
+@contextmanager
+def _charging_unparsed(attempt: Attempt) -> Iterator[None]:
+    """ChatOpenAI raises at a structured reply that it cannot parse, and attaches the response."""
+    try:
+        yield
+    except Exception as error:
+        if field(response := field(error, "response"), "status_code") == 200:
+            with suppress(ValueError):
+                usage = field(response.json(), "usage")
+                chat = openai_usage(usage, "prompt", "completion")
+                attempt.report(chat or openai_usage(usage, "input", "output"))
+        raise
+
+
+async def _parsing(attempt: Attempt, chunks: Any) -> AsyncIterator[Any]:
+    """In a stream the SDK raises in place of the chunk, which was output all the same."""
+    try:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+    except ValueError:
+        attempt.output_so_far(1)
+        raise
 
 
 class _ChunkReader:

@@ -118,3 +118,14 @@ class Conversation:
         else:
             self.tie = tie_of(block) or self.tie
             self._size += json_size(block)
+
+
+_GOVERNED_KEYS = {"model", "models", "messages", "input", "stream", "stream_options", "n"}
+_GOVERNED_KEYS |= {"background", "previous_response_id", "conversation"}
+_GOVERNED_KEYS |= {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+
+
+def check_extra_body(extra: Any) -> None:
+    """It overrides the arguments, so these keys would change a call after it was decided."""
+    if overridden := _GOVERNED_KEYS.intersection(extra or ()):
+        raise ValueError(f"extra_body cannot set {', '.join(sorted(overridden))}")

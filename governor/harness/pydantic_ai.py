@@ -25,7 +25,7 @@ from ..protocol.values import Usage
 from ..session import Session
 from .apis import conclude, cut_short, usage_including_cache
 from .callers import Callers, by_route
-from .messages import Conversation
+from .messages import Conversation, check_extra_body
 
 
 def govern(
@@ -36,6 +36,8 @@ def govern(
     The run's `user_id` and `conversation_id` name the user and the session. `model` is a route
     or "auto", or None for the session's selection.
     """
+    for each in models.values():
+        check_extra_body((each.settings or {}).get("extra_body"))
     if any(isinstance(each, FallbackModel) for each in models.values()):
         raise rival_owner("FallbackModel")
     return _Governed(Callers(governor), by_route(models), model)
@@ -83,6 +85,7 @@ class _Governed(AbstractCapability[Any]):
         self, messages: Sequence[ModelMessage], settings: Any, parameters: Any, choice: str | None
     ) -> Attempt:
         ctx, settings = self.context, settings or {}
+        check_extra_body(settings.get("extra_body"))
         session = await self.callers.session(ctx.conversation_id, ctx.user_id)
         tools = [
             (t.name, t.description, t.parameters_json_schema)
@@ -189,6 +192,16 @@ class _Metered(WrapperModel):
         ):
             events = stream._get_event_iterator
             stream._get_event_iterator = lambda: _watch(attempt, stream, events())  # type: ignore[method-assign]
+            close = stream.close_stream
+
+            async def cancel() -> None:
+                """A run's own `cancel()` comes here, and leaves `stream.cancelled` unset."""
+                if not attempt.ended:
+                    _take_note(attempt, stream.get())
+                    attempt.abandon()
+                await close()
+
+            stream.close_stream = cancel  # type: ignore[method-assign]
             try:
                 yield stream
             finally:
@@ -212,17 +225,14 @@ async def _watch(attempt: Attempt, stream: StreamedResponse, events: Any) -> Asy
             while held:
                 yield held.pop(0)
             yield event
+    if attempt.ended:
+        return
     response = stream.get()
     _take_note(attempt, response)
     # It calls any end a "stop". Only the provider's own word, in the details, shows a real one.
-    if (
-        stream.provider_url is not None
-        and not stream.cancelled
-        and "finish_reason" not in (response.provider_details or ())
-    ):
+    if stream.provider_url is not None and "finish_reason" not in (response.provider_details or ()):
         raise cut_short()
-    if not stream.cancelled:
-        _conclude(attempt, response)
+    _conclude(attempt, response)
     for event in held:
         yield event
 

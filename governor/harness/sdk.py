@@ -18,13 +18,10 @@ from ..blocking import drive
 from ..protocol.host import AuxiliaryCall
 from ..session import Session
 from .apis import Api, Body
+from .messages import check_extra_body
 from .streaming import BlockingStream, Reader, Stream
 
 _SELECTION = "(the session's selection)"
-# `extra_body` overrides the arguments, so these would change the call after it was decided.
-_GOVERNED_KEYS = {"model", "models", "messages", "input", "stream", "stream_options", "n"}
-_GOVERNED_KEYS |= {"background", "previous_response_id", "conversation"}
-_GOVERNED_KEYS |= {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 
 
 @frozen
@@ -140,8 +137,7 @@ class Door:
         **rest: Any,
     ) -> Any:
         sdk, api = self._sdk, self._sdk.apis[path]
-        if overridden := _GOVERNED_KEYS.intersection(options.get("extra_json") or ()):
-            raise ValueError(f"extra_body cannot set {', '.join(sorted(overridden))}")
+        check_extra_body(options.get("extra_json"))
         if any(name.lower() == "x-stainless-raw-response" for name in options.get("headers") or ()):
             raise ValueError("a raw response cannot be governed")
         body = {k: _replayable(v) for k, v in body.items() if not isinstance(v, sdk.absent)}

@@ -37,13 +37,19 @@ Opener = Callable[[Attempt], Awaitable[tuple[Any, Reader]]]
 """Makes the call. Returns the SDK's stream, and a reader for it."""
 
 
+class _Live(list[tuple[Attempt, Any]]):
+    """The current attempt and its response, once there is one."""
+
+    closed = False
+
+
 class _Relay:
     """What the async and the blocking stream share. The second runs the same coroutines through
     `drive`, and so has its own two ways to wait."""
 
     def __init__(self, request: Any, open_stream: Opener) -> None:
         self._runtime = request.cursor.runtime
-        self._live: list[tuple[Attempt, Any]] = []
+        self._live = _Live()
         # Not a method of this object, whose finalizer must run as soon as the caller drops it.
         relay = _relay(request, open_stream, self._live, type(self))
         self._events = cast("AsyncGeneratorType[Any]", relay)
@@ -80,7 +86,7 @@ class _Relay:
         return self._events.__anext__()
 
     async def _close(self) -> None:
-        self._closed = True
+        self._closed = self._live.closed = True
         if not self._events.ag_running:
             return await self._events.aclose()
         # Another task waits for the next event. Closing the response ends that wait.
@@ -94,10 +100,13 @@ class _Relay:
 
 
 async def _relay(
-    request: Any, open_stream: Opener, live: list[tuple[Attempt, Any]], manner: type[_Relay]
+    request: Any, open_stream: Opener, live: _Live, manner: type[_Relay]
 ) -> AsyncGenerator[Any]:
     """Yields None when the first response is open, and then the events."""
     async for attempt in request:
+        if live.closed:  # by another task, between two attempts
+            attempt.abandon()
+            return
         async with attempt:
             upstream, reader = await open_stream(attempt)
             pull, read = manner._pull(upstream), reader.read
@@ -105,6 +114,9 @@ async def _relay(
                 first, live[:] = not live, [(attempt, upstream)]
                 if first:
                     yield None
+                elif live.closed:
+                    attempt.abandon()
+                    return
                 # Opening events wait for the first output: until then another route can take over.
                 held = []
                 while True:

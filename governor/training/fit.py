@@ -50,10 +50,11 @@ class Fit:
         labels = np.array([row.task_type for row in examples])
         for label in set(labels) - {model.OTHER}:
             weights[labels == label] *= len(labels) / 5 / weights[labels == label].sum()
-        self._tasks = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000, tol=1e-5)
+        self._tasks = LogisticRegression(max_iter=1000, tol=1e-5)
         texts = [row.text for row in examples]
         views = sparse.vstack([self._matrix(texts, window) for window in (GLANCE, LOOK)])
-        self._tasks.fit(views, np.tile(labels, 2), np.tile(weights, 2) / 2)
+        # The penalty is set through the weights, since scikit-learn is renaming its parameter.
+        self._tasks.fit(views, np.tile(labels, 2), np.tile(weights, 2) * _INVERSE_PENALTY / 2)
         self.labels: list[str] = self._tasks.classes_.tolist()
 
     def _matrix(self, texts: Sequence[str], window: tuple[int, ...] = GLANCE) -> Any:

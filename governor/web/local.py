@@ -4,6 +4,7 @@ import hmac
 import html
 import os
 import secrets
+import signal
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -11,12 +12,13 @@ from urllib.parse import quote
 
 import uvicorn
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from ..admin import Admin, Principal
 from ..protocol.config import CompatApiSettings, is_loopback
 from ..protocol.errors import Code, GovernorError
+from ..remote import error_reply
 from .app import create_app
 
 _MIN_TOKEN_CHARACTERS = 32
@@ -74,7 +76,10 @@ async def serve(
             and is_loopback(request.client.host)
             and is_loopback(request.url.hostname)
         )
-        await (app if local else Response(status_code=403))(scope, receive, send)
+        if local:
+            return await app(scope, receive, send)
+        status, body = error_reply(GovernorError(Code.FORBIDDEN, "only loopback is served"), admin)
+        return await JSONResponse(body, status)(scope, receive, send)
 
     with _listen(settings, port) as listener:
         host, port = listener.getsockname()[:2]
@@ -86,6 +91,8 @@ async def serve(
             _write_private(beside.with_name(f"{beside.name}-console-{port}.{ending}"), text)
             for ending, text in (("token", token), ("html", page))
         ]
+        # uvicorn raises the signal again, and by default that would skip the clean-up.
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             ready(url, *private)
             config = uvicorn.Config(
@@ -99,5 +106,6 @@ async def serve(
             )
             await uvicorn.Server(config).serve([listener])
         finally:
+            signal.signal(signal.SIGTERM, earlier)
             for file in private:
                 file.unlink(missing_ok=True)
