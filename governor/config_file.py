@@ -98,7 +98,7 @@ def parse_yaml(document: bytes, source: str, place: Place | None = None) -> obje
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"is not valid YAML{line}: {error.problem}"
         if "the tag" in problem:  # it quotes the value, which may be a secret
-            problem = f"has a value that starts with !{line}; put it in quotes"
+            problem = f"is not valid YAML{line}: a value starts with !; put it in quotes"
     except yaml.reader.ReaderError as error:
         problem = f"is not UTF-8 text at byte {error.position}: {error.reason}"
     raise GovernorError(Code.CONFIG_INVALID, f"{source} {problem}")
