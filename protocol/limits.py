@@ -3,10 +3,11 @@
 It is pure. The ledger's transaction runs it on stored totals, and what-if on its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from enum import Enum, auto
 from functools import lru_cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 from attrs import Factory, define, frozen
@@ -115,6 +116,11 @@ def shared_budgets(policy: Policy, day: str) -> Budgets:
     )
 
 
+def budgets_of(holds: "Iterable[Hold]") -> dict[Account, int]:
+    """Each with its limit. A user's holds share one tuple, which is read once."""
+    return dict(chain.from_iterable({id(hold.budgets): hold.budgets for hold in holds}.values()))
+
+
 @frozen(weakref_slot=False)
 class Hold:
     """An estimate that an attempt in flight keeps against its limits."""
@@ -166,6 +172,10 @@ class Alert:
     limit_nanos: int
 
 
+def _seconds_left(minute: int, now: int) -> float:
+    return ((minute + 1) * MINUTE_MS - now) / 1000
+
+
 @define
 class Tally:
     """It must have an entry for each account and owner that it is asked about."""
@@ -175,18 +185,18 @@ class Tally:
 
     def admit(self, hold: Hold, now: int) -> NoRoom | TooFast | None:
         """Take the hold, or say what stops it and change nothing."""
-        balances, nanos, need = self.balances, hold.nanos, hold.need
+        balances, nanos, need, taken = self.balances, hold.nanos, hold.need, []
         for account, limit in hold.budgets:
-            spent, held, granted, _ = balances[account]
+            spent, held, granted, alerted = balances[account]
             if (not limit or limit + granted - spent - held < need) and (
                 stop := self._no_room(hold)
             ):
                 return stop
+            held = held + nanos if held + nanos < MAX_NANOS else MAX_NANOS
+            taken.append((account, _balance((spent, held, granted, alerted))))
         if hold.rates and (too_fast := self._count(hold, now)):
             return too_fast
-        for account, _ in hold.budgets:
-            spent, held, granted, alerted = balances[account]
-            balances[account] = _balance((spent, min(held + nanos, MAX_NANOS), granted, alerted))
+        balances.update(taken)
         return None
 
     def _no_room(self, hold: Hold) -> NoRoom | None:
@@ -210,14 +220,13 @@ class Tally:
         counted = {}
         for owner, most in hold.rates:
             minute, requests, tokens, in_flight = self._current(owner, now)
-            wait = ((minute + 1) * MINUTE_MS - now) / 1000
             if most.requests_per_minute and requests >= most.requests_per_minute:
-                return TooFast(owner, "requests_per_minute", wait)
+                return TooFast(owner, "requests_per_minute", _seconds_left(minute, now))
             if most.tokens_per_minute and tokens >= most.tokens_per_minute:
-                return TooFast(owner, "tokens_per_minute", wait)
+                return TooFast(owner, "tokens_per_minute", _seconds_left(minute, now))
             if most.max_concurrent and in_flight >= most.max_concurrent:
                 return TooFast(owner, "max_concurrent", 1.0)
-            counted[owner] = Rate(minute, requests + 1, tokens + hold.tokens, in_flight + 1)
+            counted[owner] = _rate((minute, requests + 1, tokens + hold.tokens, in_flight + 1))
         self.rates.update(counted)
         return None
 
@@ -229,13 +238,12 @@ class Tally:
         for account, _ in hold.budgets:
             spent, held, granted, alerted = balances[account]
             # A total that stops at the column's maximum is still above every limit.
-            balances[account] = _balance(
-                (min(spent + nanos, MAX_NANOS), held - freed, granted, alerted)
-            )
+            spent = spent + nanos if spent + nanos < MAX_NANOS else MAX_NANOS
+            balances[account] = _balance((spent, held - freed, granted, alerted))
         for owner, _ in hold.rates:
             minute, requests, counted, in_flight = self._current(owner, now)
             counted = min(counted + max(0, tokens - hold.tokens), MAX_NANOS)
-            self.rates[owner] = Rate(minute, requests, counted, in_flight - (not released))
+            self.rates[owner] = _rate((minute, requests, counted, in_flight - (not released)))
 
     def alerts(self, limits: dict[Account, int], percents: tuple[int, ...]) -> Iterator[Alert]:
         lowest = min(percents, default=0)
@@ -251,3 +259,4 @@ class Tally:
 
 
 _balance = partial(tuple.__new__, Balance)  # a third of the cost of calling the class
+_rate = partial(tuple.__new__, Rate)

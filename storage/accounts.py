@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..protocol.limits import Account, Balance, Hold, Rate, Tally
+from ..protocol.limits import Account, Balance, Hold, Rate, Tally, budgets_of
 from .sql import Bulk, Db, gathered
 
 _BALANCE = "spent_nanos, held_nanos, granted_nanos, alerted_percent"
@@ -47,10 +47,10 @@ def store(db: Db, changed: Iterable[tuple[Account, Balance]]) -> None:
 
 
 def load(db: Db, holds: Sequence[Hold]) -> Tally:
-    rates = {owner: Rate() for hold in holds for owner, _ in hold.rates}
+    rates = dict.fromkeys([owner for hold in holds for owner, _ in hold.rates], Rate())
     for (rows,) in db.bulk(_READ_RATES, list(rates)):
         rates.update({(kind, name): Rate(*rate) for kind, name, *rate in gathered(rows)})
-    return Tally(balances(db, [account for hold in holds for account, _ in hold.budgets]), rates)
+    return Tally(balances(db, budgets_of(holds)), rates)
 
 
 def save(db: Db, tally: Tally, loaded: Tally) -> None:

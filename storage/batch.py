@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from attrs import Factory, define, frozen
 
 from ..protocol.errors import GovernorError
-from ..protocol.limits import Account, Alert, Balance, Tally
+from ..protocol.limits import Account, Alert, Balance, Tally, budgets_of
 from ..protocol.messages import (
     Bind,
     ChangePolicy,
@@ -87,7 +87,7 @@ def apply(db: Db, batch: Batch, policy: Policy, owner: str, orphans: Sequence[Ch
     alerts: list[Alert] = []
     if ended:
         charges.settle(db, ended, tally, batch.now)
-        limits = dict(budget for charge in batch.charges for budget in charge.hold.budgets)
+        limits = budgets_of(charge.hold for charge in batch.charges)
         alerts += tally.alerts(limits, policy.rules.credits.alert_percents)
     for alert in alerts:
         act = Act("governor", "alert", alert.name or alert.kind)
