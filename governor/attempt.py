@@ -137,7 +137,7 @@ class Attempt:
         if usage is not None:
             if not isinstance(usage, Usage):
                 raise TypeError(f"report() takes a Usage or None, not {type(usage).__name__}")
-            if (nanos := self._price(usage)) > MAX_NANOS:
+            if (nanos := self.decision.cost(usage.counts)) > MAX_NANOS:
                 raise ValueError(f"{usage.total_tokens} tokens cost more than the ledger can hold")
             self._nanos = nanos
         if finish is not None:
@@ -188,14 +188,6 @@ class Attempt:
         elif self._phase is Phase.RUNNING:
             self._settle(self._bill(GeneratorExit(), None), None)
 
-    def _price(self, usage: Usage) -> int:
-        decision = self.decision
-        return price(
-            weigh(usage.counts, decision.weights),
-            decision.multiplier_ppm,
-            decision.tokens_per_credit,
-        )
-
     def _bill(self, error: BaseException | None, failure: Failure | None) -> Bill:
         meter, decision = self._meter, self.decision
         cancelled = error is not None and not isinstance(error, Exception)
@@ -208,7 +200,7 @@ class Attempt:
         if isinstance(error, Exception):
             state = "failed"
         status = failure.status if failure else None
-        nanos = self._nanos if final else min(self._price(usage), MAX_NANOS)
+        nanos = self._nanos if final else min(self.decision.cost(usage.counts), MAX_NANOS)
         baseline = weigh(usage.counts, decision.baseline_weights)
         return Bill(
             state,

@@ -12,7 +12,7 @@ from .storage.sql import Db
 def describe(db: Db, budgets: Budgets, timezone: str) -> list[dict[str, Any]]:
     balances, rows = accounts.balances(db, [account for account, _ in budgets]), []
     for (kind, name, period), limit in budgets:
-        spent, held, granted, alerted = balances[kind, name, period]
+        spent, held, granted, alerted = balance = balances[kind, name, period]
         resets = datetime.fromtimestamp(reset_time(period, timezone) / 1000, UTC)
         rows.append(
             {
@@ -24,7 +24,7 @@ def describe(db: Db, budgets: Budgets, timezone: str) -> list[dict[str, Any]]:
                 "adjusted_credits": granted / NANOS,
                 "spent_credits": spent / NANOS,
                 "held_credits": held / NANOS,
-                "left_credits": (limit and max(0, limit + granted - spent)) / NANOS,
+                "left_credits": max(0, balance.left(limit)) / NANOS,
                 "alerted_percent": alerted,
                 "resets_at": resets.isoformat(),
             }

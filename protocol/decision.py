@@ -9,6 +9,7 @@ import orjson
 from attrs import field, fields, frozen
 
 from . import codec
+from .credits import price, weigh
 from .values import Classification, Complexity, Mode, TaskType
 
 # With ids of at most 256 bytes, these also keep a decision under 64 KiB.
@@ -134,6 +135,10 @@ class Decision:
     @property
     def id(self) -> str:
         return f"{self.request_id}:{self.fallback_index}"
+
+    def cost(self, counts: Sequence[int]) -> int:
+        """The nanos for these four token counts, at this decision's rates."""
+        return price(weigh(counts, self.weights), self.multiplier_ppm, self.tokens_per_credit)
 
     @property
     def trigger(self) -> str:

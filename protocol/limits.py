@@ -31,6 +31,13 @@ class Balance(NamedTuple):
     granted: int = 0  # by top-ups and refunds
     alerted: int = 0  # the highest percentage that has been told
 
+    def allowance(self, limit: int) -> int:
+        """The limit with its adjustments. A limit of 0 stays 0."""
+        return limit and limit + self.granted
+
+    def left(self, limit: int) -> int:
+        return limit and self.allowance(limit) - self.spent
+
 
 class Rate(NamedTuple):
     minute: int = 0
@@ -140,7 +147,7 @@ class Standing(Enum):
 
 
 def standing(limit: int, balance: Balance, need: int) -> Standing:
-    left = limit + balance.granted - balance.spent
+    left = balance.left(limit)
     if limit and (left - balance.held >= need or need == FREE):
         return Standing.OPEN
     return Standing.WAIT if limit and left > 0 and balance.held else Standing.SHORT
@@ -203,9 +210,8 @@ class Tally:
         """A budget that is spent comes before one that may only be, and then the tightest."""
 
         def severity(stop: NoRoom) -> tuple[int, int]:
-            spent, held, granted, _ = stop.balance
-            left = stop.limit and stop.limit + granted - spent
-            return (1, left - held) if left > 0 else (0, 0)
+            left = stop.balance.left(stop.limit)
+            return (1, left - stop.balance.held) if left > 0 else (0, 0)
 
         stops = [NoRoom(account, limit, self.balances[account]) for account, limit in hold.budgets]
         closed = (s for s in stops if standing(s.limit, s.balance, hold.need) is not Standing.OPEN)
@@ -249,7 +255,7 @@ class Tally:
         lowest = min(percents, default=0)
         for account, limit in limits.items() if percents else ():
             balance = self.balances[account]
-            total, used = limit + balance.granted, 100 * balance.spent
+            total, used = balance.allowance(limit), 100 * balance.spent
             if limit and used >= lowest * total:
                 for percent in sorted(
                     p for p in percents if balance.alerted < p and used >= p * total

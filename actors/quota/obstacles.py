@@ -23,7 +23,7 @@ def still_held(stop: NoRoom) -> Refusal:
 def _spent(proposal: Proposal, stop: NoRoom) -> Refusal:
     period, zone = stop.account[2], proposal.policy.rules.credits.timezone
     resets = datetime.fromtimestamp(reset_time(period, zone) / 1000, ZoneInfo(zone))
-    total = stop.limit and stop.limit + stop.balance.granted
+    total = stop.balance.allowance(stop.limit)
     too_little = ", and the rest is too little for this context" * (stop.balance.spent < total)
     why = (
         f"{_whose(stop)} has spent {format_credits(stop.balance.spent)} of {format_credits(total)} "

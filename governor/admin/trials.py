@@ -14,7 +14,7 @@ from ..config_file import load_config
 from ..protocol import edits
 from ..protocol.catalogue import Catalogue
 from ..protocol.circuits import Circuits
-from ..protocol.credits import NANOS, Day, price, weigh
+from ..protocol.credits import NANOS, Day
 from ..protocol.decision import CandidateSet
 from ..protocol.errors import Refusal
 from ..protocol.limits import Balance, Hold, NoRoom, Rate, Tally, TooFast, counted_toward
@@ -235,9 +235,7 @@ def _replay(db: Db, policy: Policy, catalogue: Catalogue, days: Days, limit: int
             refused[user, decision.error_code or ""] += 1
             continue
         counts[1] = min(counts[1], decision.max_output_tokens or counts[1])
-        nanos = price(
-            weigh(counts, decision.weights), decision.multiplier_ppm, decision.tokens_per_credit
-        )
+        nanos = decision.cost(counts)
         tally.settle(hold, nanos, sum(counts), now)
         after.add(decision.route_id or "", nanos, decision.quality)
     return {
