@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 
 def measure(path, callers, seconds, prompts):
     def frame(op, id, **fields):
-        body = msgpack.packb({"op": op, "id": id, **fields})
+        body = pack({"op": op, "id": id, **fields})
         return len(body).to_bytes(4) + body
 
     def request(id):
@@ -32,6 +32,7 @@ def measure(path, callers, seconds, prompts):
             assert answer["op"] == "result", answer
             yield answer["id"], answer["value"]
 
+    pack = msgpack.Packer().pack
     started, latencies, buffer = {}, [], bytearray()
     with socket.socket(socket.AF_UNIX) as link:
         link.connect(str(path))

@@ -161,18 +161,18 @@ _converter.register_structure_hook_func(
     lambda value, _: [_exactly(v, str) for v in _exactly(value, list)],
 )
 _STRUCTURE = {name: _converter.get_structure_hook(kind) for name, kind in OPS.items()}
+_pack = msgpack.Packer(unicode_errors="replace").pack
 
 
 def encode(document: dict[str, Any]) -> bytes:
-    body: bytes = msgpack.packb(document, unicode_errors="replace")
+    body: bytes = _pack(document)
     return len(body).to_bytes(4) + body
 
 
 def _parse(body: bytes | bytearray) -> Frame | BadFrame:
+    most = min(len(body), _MAX_ITEMS)
     try:
-        document = msgpack.unpackb(
-            body, max_array_len=min(len(body), _MAX_ITEMS), max_map_len=min(len(body), _MAX_ITEMS)
-        )
+        document = msgpack.unpackb(body, max_array_len=most, max_map_len=most)
     except (ValueError, TypeError):
         raise BadFrame("a frame is not valid msgpack") from None
     if type(document) is not dict or type(id := document.get("id")) is not int:

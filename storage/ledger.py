@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _SWEEP_SECONDS = 1.0
 _PRUNE_SECONDS = 60.0
+_FOLD_ROWS_IN_A_FILE = 100  # where a step costs no round trips
 _READERS = 3  # so that a long report does not hold up a short read
 
 
@@ -57,7 +58,12 @@ class Ledger:
         await self._opening.result()
 
     def commit(self, batch: Batch) -> Job[Receipt]:
-        return self._thread.submit(self._run(self._writer, lambda db: self._commit(db, batch)))
+        # A server's statements wait for the network, and the host need not stand back for that.
+        rows = 0 if self._writer.db.shared else 1 + len(batch.admissions) + len(batch.charges)
+        job: Job[Receipt] = Job(self._thread.host, rows)
+        work = partial(self._commit, batch=batch, before_sync=job.lull)
+        self._writer.post(lambda db: job.finish(partial(self._explaining, work, db)))
+        return job
 
     async def read(self, query: Callable[[Db], T]) -> T:
         def on_one_snapshot(db: Db) -> T:
@@ -82,12 +88,15 @@ class Ledger:
 
     # The rest runs on the storage threads.
 
-    async def _run(self, connection: Connection, work: Callable[[Db], T]) -> T:
+    def _explaining(self, work: Callable[[Db], T], db: Db) -> T:
         try:
-            return await connection.run(work)
+            return work(db)
         except self.store.faults as error:
             fault = self.store.explain(error)
         raise fault  # out here, so that it is not chained to an error that may quote SQL
+
+    async def _run(self, connection: Connection, work: Callable[[Db], T]) -> T:
+        return await connection.run(partial(self._explaining, work))
 
     async def _connect(self, *, write: bool) -> Connection:
         connection = Connection(lambda: self.store.connect(write=write))
@@ -138,7 +147,9 @@ class Ledger:
             self.unconfirmed = queries.pending_of_the_dead(db, partial(store.is_alive, db))
         self._commit(db, Batch(now))
 
-    def _commit(self, db: Db, batch: Batch) -> Receipt:
+    def _commit(
+        self, db: Db, batch: Batch, before_sync: Callable[[], None] = lambda: None
+    ) -> Receipt:
         store, receipt = self.store, None
         try:
             with store.committing(db, alone=locks.needs_whole_ledger(batch.commands)):
@@ -149,6 +160,7 @@ class Ledger:
                     orphans = orphans + charges.orphaned(db, partial(store.is_alive, db))
                 receipt = apply(db, batch, self.policy, store.owner, orphans)
                 self._keep_house(db, batch, receipt.policy)
+                before_sync()
         except Exception:
             if receipt is not None and db.shared:  # a server may commit, and fail to say so
                 self._unsent += charges.unsent(batch.admissions)
@@ -159,8 +171,9 @@ class Ledger:
     def _keep_house(self, db: Db, batch: Batch, policy: Policy) -> None:
         """In small steps, since callers wait for this commit."""
         self._unrolled += len(batch.charges)
-        if self._unrolled >= rollups.FOLD_ROWS and db.may_keep_house():
-            self._unrolled = rollups.FOLD_ROWS if rollups.fold(db, 2 * rollups.FOLD_ROWS) else 0
+        due = rollups.FOLD_ROWS if db.shared else _FOLD_ROWS_IN_A_FILE
+        if self._unrolled >= due and db.may_keep_house():
+            self._unrolled = due if rollups.fold(db, self._unrolled + due) else 0
         if batch.charges and time.monotonic() >= self._next_prune and db.may_keep_house():
             more = any(retention.prune(db, policy.rules, batch.now).values())
             self._next_prune = time.monotonic() + (0.05 if more else _PRUNE_SECONDS)

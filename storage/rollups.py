@@ -64,7 +64,7 @@ _TABLES = {
 }
 
 
-def _add(db: Db, ids: str, sign: int, *parameters: object) -> None:
+def _add(db: Db, which: str, sign: int, *parameters: object) -> None:
     for table, (key, measures, condition) in _TABLES.items():
         ((name, value),) = key.items()
         sums = ", ".join(f"sum({sign}.0 * {measure})" for measure in measures.values())
@@ -72,7 +72,7 @@ def _add(db: Db, ids: str, sign: int, *parameters: object) -> None:
         db.run(
             f"INSERT INTO {table} (day, route_id, {name}, {', '.join(measures)})"
             f" SELECT day, route_id, {value}, {sums} FROM usage_events u"
-            f" WHERE id IN ({ids}) AND {condition} GROUP BY 1, 2, 3"
+            f" WHERE {which} AND {condition} GROUP BY 1, 2, 3"
             f" ON CONFLICT (day, {name}, route_id) DO UPDATE SET {additions}",
             *parameters,
         )
@@ -80,19 +80,20 @@ def _add(db: Db, ids: str, sign: int, *parameters: object) -> None:
 
 def fold(db: Db, most: int) -> bool:
     """Returns whether more are left."""
-    # Each is named, since another host may commit a lower id meanwhile.
     oldest = f"SELECT id FROM unrolled ORDER BY id LIMIT {most}"
     ids = gathered(db.value(f"SELECT json_group_array(id) FROM ({oldest}) oldest"))
     if ids:
-        named = ", ".join(map(str, ids))
-        _add(db, named, 1)
-        db.run(f"DELETE FROM unrolled WHERE id IN ({named})")
+        which, bounds = "id BETWEEN ? AND ?", [min(ids), max(ids)]
+        if bounds[1] - bounds[0] >= len(ids):  # another host may yet commit an id in a gap
+            which, bounds = f"id IN ({', '.join(map(str, ids))})", []
+        _add(db, which, 1, *bounds)
+        db.run(f"DELETE FROM unrolled WHERE {which}", *bounds)
     return len(ids) == most
 
 
 def take_back(db: Db, request_id: str, index: int) -> None:
     """For a row that is about to be replaced."""
     db.may_keep_house(wait=True)
-    row = "SELECT id FROM usage_events WHERE request_id = ? AND fallback_index = ?"
-    if not db.run(f"DELETE FROM unrolled WHERE id IN ({row}) RETURNING id", request_id, index):
+    row = "id IN (SELECT id FROM usage_events WHERE request_id = ? AND fallback_index = ?)"
+    if not db.run(f"DELETE FROM unrolled WHERE {row} RETURNING id", request_id, index):
         _add(db, row, -1, request_id, index)

@@ -75,8 +75,8 @@ async def test_a_kill_at_each_await_point(world, monkeypatch, name):
 
 
 async def test_the_writer_killed_between_each_commit_and_its_replies(world, monkeypatch):
-    def commit_then_die(*arguments):
-        receipt = commit(*arguments)
+    def commit_then_die(*arguments, **options):
+        receipt = commit(*arguments, **options)
         host.try_run_sync_soon(governor.supervisor.kill, "writer")
         return receipt
 

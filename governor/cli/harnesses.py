@@ -29,6 +29,7 @@ def serve(
 ) -> None:
     """Run the sidecar, which speaks length-prefixed msgpack."""
     import asyncio
+    import gc
 
     from ..config_file import load_config
     from ..governor import Governor, open_governor
@@ -40,6 +41,9 @@ def serve(
         ledger = database or storage.url or storage.path
         return open_governor(config, database=ledger, harness=harness)
 
+    # This process is ours. A request makes few cycles, so the collector can run less often.
+    gc.freeze()
+    gc.set_threshold(20_000)
     with reporting_errors():
         if socket is None:
             asyncio.run(serve_stdio(opener))

@@ -5,6 +5,7 @@ from typing import Any
 from ..attempt import Attempt
 from ..protocol import wire
 from ..protocol.errors import ProviderError
+from ..protocol.routes import split_route
 
 
 class Left(BaseException):
@@ -12,11 +13,12 @@ class Left(BaseException):
 
 
 def view(attempt: Attempt) -> dict[str, Any]:
+    provider, model = split_route(attempt.route)
     return {
         "request_id": attempt.request_id,
         "index": attempt.index,
-        "provider": attempt.provider,
-        "model": attempt.model,
+        "provider": provider,
+        "model": model,
         "max_output_tokens": attempt.max_output_tokens,
         "finalize": attempt.finalize,
     }

@@ -88,8 +88,9 @@ class Connection:
                     id, GovernorError(Code.CONFIG_INVALID, "that id has no attempt to settle")
                 )
         elif isinstance(frame, wire.Cancel):
-            if id in self._tasks:
-                self._tasks[id].cancel()
+            if task := self._tasks.get(id):
+                task.cancel()
+                task.add_done_callback(lambda _: self._tasks.get(id) is task and self._tasks.pop(id))
         elif id in self._tasks:
             raise wire.BadFrame("an id is in use already")
         elif len(self._tasks) >= _MAX_OPEN:
@@ -100,8 +101,7 @@ class Connection:
                 ),
             )
         else:
-            self._tasks[id] = task = self._loop.create_task(self._handle(frame))
-            task.add_done_callback(lambda _: self._tasks.get(id) is task and self._tasks.pop(id))
+            self._tasks[id] = self._loop.create_task(self._handle(frame))
 
     async def _handle(self, frame: wire.Frame) -> None:
         try:
