@@ -34,6 +34,8 @@ def measure(path, callers, seconds, prompts):
 
     pack = msgpack.Packer().pack
     started, latencies, buffer = {}, [], bytearray()
+    usage = {"input_tokens": 200, "output_tokens": 20}
+    settles = [frame("settle", id, usage=usage) for id in range(callers)]
     with socket.socket(socket.AF_UNIX) as link:
         link.connect(str(path))
         opens = [
@@ -50,9 +52,7 @@ def measure(path, callers, seconds, prompts):
             frames = []
             for id, attempt in answers():
                 if attempt:
-                    frames.append(
-                        frame("settle", id, usage={"input_tokens": 200, "output_tokens": 20})
-                    )
+                    frames.append(settles[id])
                 else:
                     latencies.append(time.perf_counter() - started[id])
                     frames.append(request(id))
