@@ -1,23 +1,19 @@
 """The same governor for a synchronous program. It runs on a thread of its own, and any other
 thread may use it."""
 
-import asyncio
-import threading
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from inspect import iscoroutine
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import start_blocking_portal
 
 from . import attempt, governor, session, task
 from .actors import events
-from .actors.actor import CLOSING
 from .admin import Admin
 from .config_file import ConfigSource
+from .portal import Portal
 from .protocol.errors import GovernorError
 
 T = TypeVar("T")
@@ -32,39 +28,10 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call tried to await")
 
 
-class _Portal:
-    """The way onto the portal's loop. `BlockingPortal.call` crosses between the threads twice as
-    often, and each request makes two calls."""
-
-    def __init__(self, portal: BlockingPortal) -> None:
-        self._loop: asyncio.AbstractEventLoop | None = portal.call(asyncio.get_running_loop)
-        self._closing = threading.Lock()
-
-    def call(self, work: Callable[[], Any]) -> Any:
-        async def run() -> Any:
-            result = work()
-            return await result if iscoroutine(result) else result
-
-        with self._closing:
-            if self._loop is None:
-                raise CLOSING.error()
-            future = asyncio.run_coroutine_threadsafe(run(), self._loop)
-        try:
-            return future.result()
-        except CancelledError:
-            raise CLOSING.error() from None
-        finally:
-            future.cancel()  # after Ctrl-C
-
-    def close(self) -> None:
-        with self._closing:
-            self._loop = None
-
-
 class _Front:
     """Has the members of its async twin. Each method waits for its result."""
 
-    def __init__(self, portal: _Portal, twin: Any) -> None:
+    def __init__(self, portal: Portal, twin: Any) -> None:
         self._portal = portal
         self._twin = twin
 
@@ -121,7 +88,7 @@ class _Attempts(_Front):
 
 
 class Attempt(_Front):
-    def __init__(self, portal: _Portal, twin: attempt.Attempt) -> None:
+    def __init__(self, portal: Portal, twin: attempt.Attempt) -> None:
         super().__init__(portal, twin)
         # These touch nothing but the attempt, so they need no trip to the governor's thread.
         self.output, self.report, self.tie = twin.output, twin.report, twin.tie
@@ -167,7 +134,7 @@ class Subscription(_Front):
             yield from iter(partial(self._call, following), None)
 
 
-_FRONTS: dict[type, Callable[[_Portal, Any], _Front]] = {
+_FRONTS: dict[type, Callable[[Portal, Any], _Front]] = {
     session.Session: Session,
     attempt.Attempt: Attempt,
     task.Task: _Front,
@@ -181,7 +148,7 @@ def open_governor(config: ConfigSource, **options: Any) -> Iterator[Governor]:
     """As `llm_governor.open_governor`, with no `async` or `await` anywhere."""
     with (
         start_blocking_portal(name="llm-governor") as portal,
-        closing(_Portal(portal)) as way_in,
+        closing(Portal(portal)) as way_in,
         portal.wrap_async_context_manager(governor.open_governor(config, **options)) as twin,
     ):
         yield Governor(way_in, twin)

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import agents
 import pydantic
 import pytest
-from adapters import LangChain, OpenAiAgents, PydanticAi
+from adapters import ROUTES, LangChain, OpenAiAgents, PydanticAi
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 from support import refused
 
 from llm_governor.harness import langchain, pydantic_ai
@@ -39,6 +41,20 @@ async def test_pydantic_ai_names_the_user_and_the_conversation(world, simulator)
         with refused("IDENTITY_INVALID"):
             await driver.agent.run("hello", user_id="bob", conversation_id="ada's")
     assert callers(world) == [("ada", "ada's"), ("bob", "bob's")]
+
+
+async def test_a_pydantic_ai_run_leaves_the_providers_clients_open(world, simulator):
+    simulator.once("a", Reply(status=429))
+    models = {
+        route: OpenAIChatModel(route[-1], provider=OpenAIProvider(simulator.url, "none"))
+        for route in ROUTES
+    }
+    async with world.open(**FIRST) as governor:
+        await Agent(capabilities=[pydantic_ai.govern(governor, models)]).run("hello")
+    closed = [model.client.is_closed() for model in models.values()]
+    for model in models.values():
+        await model.client.close()
+    assert (simulator.models_called, closed) == (["a", "b"], [False, False])
 
 
 async def test_pydantic_ai_refuses_rivals_and_governs_a_runs_own_model(world, simulator):

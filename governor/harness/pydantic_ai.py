@@ -3,7 +3,8 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from functools import cache
+from typing import Any, NoReturn, Self
 
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import (
@@ -26,6 +27,7 @@ from ..session import Session
 from .apis import conclude, cut_short, usage_including_cache
 from .callers import Callers, by_route
 from .messages import Conversation, check_extra_body
+from .streaming import opening
 
 
 def govern(
@@ -63,7 +65,7 @@ class _Governed(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")  # so that nothing changes the model after
 
     def get_model(self) -> Model:
-        return next(iter(self.models.values()))
+        return _Borrowed(next(iter(self.models.values())))
 
     async def for_run(self, ctx: RunContext[Any]) -> "_Governed":
         return _Governed(self.callers, self.models, self.choice)
@@ -123,7 +125,18 @@ class _Governed(AbstractCapability[Any]):
     ) -> ModelResponse:
         if self.admitted is None or isinstance(error, GovernorError):
             raise error
-        raise RetryModelRequest(self.models[self.admitted.route])
+        raise RetryModelRequest(_Borrowed(self.models[self.admitted.route]))
+
+
+class _Borrowed(WrapperModel):
+    """A run enters any model that a capability hands it, and at its end closes the provider's
+    client, under the feet of other runs. These models are the caller's to close."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
 
 
 class _Metered(WrapperModel):
@@ -190,6 +203,7 @@ class _Metered(WrapperModel):
                 messages, settings, model_request_parameters, run_context
             ) as stream,
         ):
+            stream.__class__ = _unpeeking(type(stream))
             events = stream._get_event_iterator
             stream._get_event_iterator = lambda: _watch(attempt, stream, events())  # type: ignore[method-assign]
             close = stream.close_stream
@@ -212,40 +226,66 @@ class _Metered(WrapperModel):
         raise UserError("a provider's own compaction cannot be governed")
 
 
+@cache
+def _unpeeking(kind: Any) -> Any:
+    """To allow a fallback, pydantic-ai peeks at a stream's first event. What it peeks with then
+    costs a turn of the loop for each later event, so those are read from beneath it."""
+
+    def events(stream: StreamedResponse) -> AsyncIterator[Any]:
+        found: AsyncIterator[Any] = kind.__aiter__(stream)
+        return past_the_first(found) if hasattr(found, "peek") else found
+
+    async def past_the_first(peeked: Any) -> AsyncIterator[Any]:
+        async with aclosing(peeked):
+            if (event := await anext(peeked, None)) is not None:
+                yield event
+                async for event in peeked.source:
+                    yield event
+
+    return type(kind.__name__, (kind,), {"__aiter__": events})
+
+
 async def _watch(attempt: Attempt, stream: StreamedResponse, events: Any) -> AsyncIterator[Any]:
-    held, has_output = [], False
+    reader = _EventReader(attempt, stream)
     async with aclosing(events):
-        async for event in events:
-            if text := _text(getattr(event, "delta", None) or getattr(event, "part", None)):
-                attempt.output(text)
-                has_output = True
-            if not has_output:
-                held.append(event)
-                continue
-            while held:
-                yield held.pop(0)
+        for event in await opening(events.__anext__, reader):
             yield event
-    if attempt.ended:
-        return
-    response = stream.get()
-    _take_note(attempt, response)
-    # It calls any end a "stop". Only the provider's own word, in the details, shows a real one.
-    if stream.provider_url is not None and "finish_reason" not in (response.provider_details or ()):
-        raise cut_short()
-    _conclude(attempt, response)
-    for event in held:
-        yield event
+        async for event in events:
+            reader.read(event)
+            yield event
+    reader.end()
 
 
-def _text(piece: object) -> str:
-    known = getattr(piece, "__dict__", {})
-    said = (
-        known.get("content_delta")
-        or known.get("content")
-        or known.get("args_delta")
-        or known.get("tool_name")
-    )
-    return str(said) if said else ""
+class _EventReader:
+    has_output = finished = False
+
+    def __init__(self, attempt: Attempt, stream: StreamedResponse) -> None:
+        self._attempt, self._stream = attempt, stream
+
+    def read(self, event: Any) -> bool:
+        known = getattr(
+            getattr(event, "delta", None) or getattr(event, "part", None), "__dict__", {}
+        )
+        if said := (
+            known.get("content_delta")
+            or known.get("content")
+            or known.get("args_delta")
+            or known.get("tool_name")
+        ):
+            self.has_output = True
+            self._attempt.output(str(said))
+        return True
+
+    def end(self) -> None:
+        if self._attempt.ended:
+            return
+        response = self._stream.get()
+        _take_note(self._attempt, response)
+        # It calls any end a "stop". Only the provider's own word, in the details, shows a real one.
+        details = response.provider_details or ()
+        if self._stream.provider_url is not None and "finish_reason" not in details:
+            raise cut_short()
+        _conclude(self._attempt, response)
 
 
 def _conclude(attempt: Attempt, response: ModelResponse) -> None:

@@ -37,6 +37,20 @@ Opener = Callable[[Attempt], Awaitable[tuple[Any, Reader]]]
 """Makes the call. Returns the SDK's stream, and a reader for it."""
 
 
+async def opening(pull: Callable[[], Awaitable[Any]], reader: Reader) -> list[Any]:
+    """The events up to the first output. They wait for it, so that another route can take over."""
+    held = []
+    try:
+        while not reader.has_output:
+            if reader.read(event := await pull()):
+                held.append(event)
+        return held
+    except StopAsyncIteration:
+        pass
+    reader.end()
+    return held
+
+
 class _Live(list[tuple[Attempt, Any]]):
     """The current attempt and its response, once there is one."""
 
@@ -117,30 +131,16 @@ async def _relay(
                 elif live.closed:
                     attempt.abandon()
                     return
-                # Opening events wait for the first output: until then another route can take over.
-                held = []
-                while True:
-                    try:
-                        event = await pull()
-                    except StopAsyncIteration:
-                        break
-                    except Exception:
-                        if attempt.ended:  # another task closed the stream
-                            return
-                        raise
-                    if not read(event):
-                        continue
-                    if not reader.has_output:
-                        held.append(event)
-                        continue
-                    while held:
-                        yield held.pop(0)
+                for event in await opening(pull, reader):
                     yield event
-                if attempt.ended:
-                    return
+                with suppress(StopAsyncIteration):
+                    while True:
+                        if read(event := await pull()):
+                            yield event
                 reader.end()
-                for event in held:
-                    yield event
+            except Exception:
+                if not attempt.ended:  # or else another task closed the stream
+                    raise
             except GeneratorExit:
                 if not reader.finished:
                     raise
@@ -232,20 +232,24 @@ class BlockingStream(_Relay, Generic[E]):
         return _Response(self)
 
     def __next__(self) -> E:
-        try:
-            self._next().send(None)  # type: ignore[attr-defined]
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
-        except StopAsyncIteration:
-            pass
-        raise StopIteration
+        return next(self._read())
 
     def __iter__(self) -> Iterator[E]:
+        return self._read(self._let_go)
+
+    def _read(self, on_leaving: Callable[[], None] = lambda: None) -> Iterator[E]:
+        following: Any = self._next if self._left else self._events.__anext__
         try:
-            while (event := next(self, None)) is not None:
+            while True:
+                try:  # as `drive` does, but with no call for each event
+                    following().send(None)
+                except StopIteration as done:
+                    event = done.value
+                except StopAsyncIteration:
+                    return
                 yield event
         finally:
-            self._let_go()
+            on_leaving()
 
     def close(self) -> None:
         drive(self._close())

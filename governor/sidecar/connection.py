@@ -90,7 +90,9 @@ class Connection:
         elif isinstance(frame, wire.Cancel):
             if task := self._tasks.get(id):
                 task.cancel()
-                task.add_done_callback(lambda _: self._tasks.get(id) is task and self._tasks.pop(id))
+                task.add_done_callback(
+                    lambda _: self._tasks.get(id) is task and self._tasks.pop(id)
+                )
         elif id in self._tasks:
             raise wire.BadFrame("an id is in use already")
         elif len(self._tasks) >= _MAX_OPEN:

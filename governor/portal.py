@@ -1,0 +1,81 @@
+"""The way from any thread onto the loop of an anyio portal.
+
+`BlockingPortal.call` wakes the loop and builds two futures for each call, and each request makes
+two calls. Here all the calls that are waiting share one wake-up.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextvars import copy_context
+from inspect import iscoroutine
+from typing import Any
+
+from anyio.from_thread import BlockingPortal
+
+from .actors.actor import CLOSING
+
+
+class _Call:
+    __slots__ = ("context", "error", "pending", "task", "value", "work")
+
+    task: "asyncio.Task[None]"
+    value: Any
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.work, self.context = work, copy_context()
+        self.error: BaseException | None = None
+        self.pending = threading.Lock()
+        self.pending.acquire()
+
+    async def run(self) -> None:
+        result = self.work()
+        self.value = await result if iscoroutine(result) else result
+
+    def finish(self, task: "asyncio.Task[None]") -> None:
+        self.error = CLOSING.error() if task.cancelled() else task.exception()
+        del self.task
+        self.pending.release()
+
+    def cancel(self) -> None:
+        if hasattr(self, "task"):
+            self.task.cancel()
+
+
+class Portal:
+    def __init__(self, portal: BlockingPortal) -> None:
+        self._loop: asyncio.AbstractEventLoop = portal.call(asyncio.get_running_loop)
+        self._guard = threading.Lock()
+        self._waiting: list[_Call] = []
+        self._closed = False
+
+    def call(self, work: Callable[[], Any]) -> Any:
+        call = _Call(work)
+        with self._guard:
+            if self._closed:
+                raise CLOSING.error()
+            if not self._waiting:
+                self._loop.call_soon_threadsafe(self._start)
+            self._waiting.append(call)
+        try:
+            call.pending.acquire()
+        except BaseException:  # Ctrl-C
+            self._loop.call_soon_threadsafe(call.cancel)
+            raise
+        if call.error is not None:
+            try:
+                raise call.error
+            finally:
+                call.error = None
+        return call.value
+
+    def _start(self) -> None:
+        with self._guard:
+            calls, self._waiting = self._waiting, []
+        for call in calls:
+            call.task = self._loop.create_task(call.run(), context=call.context)
+            call.task.add_done_callback(call.finish)
+
+    def close(self) -> None:
+        with self._guard:
+            self._closed = True
