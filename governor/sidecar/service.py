@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..session import Session
 from . import attempts
 
 _KEPT_SESSIONS = 10_000
+_ENDINGS = suppress(ProviderError, attempts.Left)  # the harness knows of these already
 
 
 def _selection(session: Session) -> dict[str, Any]:
@@ -35,11 +36,12 @@ class Service:
         self._flights: dict[int, tuple[Attempt, asyncio.Future[wire.Settle]]] = {}
         self._new_future = asyncio.get_running_loop().create_future
 
-    async def handle(self, frame: wire.Frame) -> object:
+    def handle(self, frame: wire.Frame) -> Awaitable[object]:
+        return self._request(frame) if isinstance(frame, wire.Request) else self._control(frame)
+
+    async def _control(self, frame: wire.Frame) -> object:
         governor = self._governor
         match frame:
-            case wire.Request():
-                await self._request(frame)
             case wire.Open():
                 opening = (
                     frame.session,
@@ -90,7 +92,7 @@ class Service:
             providers=frame.providers,
             usage_kind=frame.usage_kind,
         )
-        with suppress(ProviderError, attempts.Left):
+        with _ENDINGS:
             async for attempt in request:
                 async with attempt:
                     ending: asyncio.Future[wire.Settle] = self._new_future()
