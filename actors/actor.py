@@ -30,6 +30,11 @@ class Actor(Generic[M]):
         self.system = system
         self.mailbox: Mailbox[M] = getattr(system, self.name)
 
+    @property
+    def failure(self) -> Refusal:
+        why = f"the {self.name} actor could not handle this request; see the log"
+        return Refusal(Code.GOVERNOR_UNAVAILABLE, why)
+
     def handle(self, message: M) -> None:
         """Passing the message on must be the last step: if this raises, it is delivered again."""
         raise NotImplementedError
@@ -55,8 +60,7 @@ class Actor(Generic[M]):
                 # The host's code can raise a cancellation that was not meant for this task.
                 await checkpoint_if_cancelled()
                 log_fault(f"a task of the {self.name} actor failed", error)
-                why = f"the {self.name} actor could not handle this request; see the log"
-                self.turn_down(message, Refusal(Code.GOVERNOR_UNAVAILABLE, why))
+                self.turn_down(message, self.failure)
             self.mailbox.unpark(message)
 
         self.mailbox.park(message)

@@ -103,13 +103,7 @@ class Supervisor:
         post.crashes = post.crashes + 1 if head is post.suspect else 1
         post.suspect = head
         if head is not None and post.crashes >= _CRASHES_FOR_A_MESSAGE:
-            actor.reject(
-                mailbox.in_hand.popleft(),
-                Refusal(
-                    Code.GOVERNOR_UNAVAILABLE,
-                    f"the {actor.name} actor could not handle this request; see the log",
-                ),
-            )
+            actor.reject(mailbox.in_hand.popleft(), actor.failure)
         mailbox.redeliver()
 
     async def _back_off(self, post: _Post) -> None:

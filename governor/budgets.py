@@ -5,15 +5,18 @@ from typing import Any
 
 from .protocol.credits import NANOS
 from .protocol.limits import Budgets, reset_time, span_of
+from .protocol.policy import Policy
 from .storage import accounts
 from .storage.sql import Db
 
 
-def describe(db: Db, budgets: Budgets, timezone: str) -> list[dict[str, Any]]:
+def describe(db: Db, budgets: Budgets, policy: Policy) -> list[dict[str, Any]]:
     balances, rows = accounts.balances(db, [account for account, _ in budgets]), []
     for (kind, name, period), limit in budgets:
         spent, held, granted, alerted = balance = balances[kind, name, period]
-        resets = datetime.fromtimestamp(reset_time(period, timezone) / 1000, UTC)
+        resets = datetime.fromtimestamp(
+            reset_time(period, policy.rules.credits.timezone) / 1000, UTC
+        )
         rows.append(
             {
                 "kind": kind,

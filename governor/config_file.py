@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from attrs import evolve
 
-from .protocol.config import ClassifierSettings, Config, parse_config
+from .protocol.config import Config, parse_config
 from .protocol.errors import Code, GovernorError
 from .protocol.schema import Place, Unquoted
 from .protocol.values import MAX_DEPTH
@@ -57,19 +57,15 @@ def load_config(source: ConfigSource, default_directory: Path | None = None) -> 
     def locate(path: str) -> str:
         return str(base / expanded(path))
 
-    identity, storage = config.settings.identity, config.settings.storage
-    key_file = identity.jwt_key_file and locate(identity.jwt_key_file)
-    model_path = config.settings.classifier.model_path
+    settings = config.settings
+    identity, storage, classifier = settings.identity, settings.storage, settings.classifier
+    key_file, model_path = identity.jwt_key_file, classifier.model_path
+    ledger = storage.path or str((default_directory or base).absolute() / "governor.db")
     settings = evolve(
-        config.settings,
-        classifier=ClassifierSettings(model_path and locate(model_path)),
-        identity=evolve(identity, jwt_key_file=key_file),
-        storage=evolve(
-            storage,
-            path=locate(
-                storage.path or str((default_directory or base).absolute() / "governor.db")
-            ),
-        ),
+        settings,
+        classifier=evolve(classifier, model_path=model_path and locate(model_path)),
+        identity=evolve(identity, jwt_key_file=key_file and locate(key_file)),
+        storage=evolve(storage, path=locate(ledger)),
     )
     return evolve(config, settings=settings)
 

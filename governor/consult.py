@@ -4,7 +4,7 @@ from .cursor import Cursor
 from .protocol.host import AuxiliaryCall
 from .protocol.messages import Admit, Errand
 from .protocol.records import OpenedSession
-from .protocol.values import Prompt, estimate_tokens, text_size
+from .protocol.values import Prompt
 from .request import Request
 from .runtime import Runtime
 
@@ -15,7 +15,7 @@ async def consult(runtime: Runtime, parent: Admit, route: str, call: AuxiliaryCa
     assert parent.complete is not None
     cursor = Cursor(runtime, OpenedSession(parent.session, None))
     cursor.turn, cursor.step = parent.turn, parent.step
-    prompt = Prompt(context_tokens=estimate_tokens(text_size(call.system + call.text)))
+    prompt = Prompt(context_tokens=Prompt(call.system + call.text).size)
     # An adapter's callback reaches only the providers that its request does.
     reach = None if parent.complete is runtime.system.harness.complete else parent.providers
     errand = Errand("classifier", parent.request_id)

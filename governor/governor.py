@@ -19,7 +19,6 @@ from .actors.clock import Clock
 from .actors.events import Subscription
 from .actors.faults import log
 from .actors.identity.providers import identifier_for
-from .actors.replies import Future
 from .actors.supervisor import Supervisor
 from .actors.system import System
 from .admin import Admin
@@ -30,7 +29,6 @@ from .protocol.catalogue import Catalogue
 from .protocol.config import Config, IdentitySettings, is_postgres_url
 from .protocol.errors import Code, rival_owner
 from .protocol.host import Extensions, Harness
-from .protocol.messages import Classify
 from .protocol.values import Classification, Prompt, check_count
 from .runtime import Runtime
 from .session import Session, Sessions
@@ -83,10 +81,9 @@ class Governor:
 
     async def classify(self, prompt: str | Prompt) -> Classification:
         """What the local stages make of a prompt. Nothing is charged or stored."""
-        prompt = prompt if isinstance(prompt, Prompt) else Prompt(prompt)
-        reply: Future[Classification] = self._runtime.expect()
-        self._runtime.system.classifier.send(Classify(reply, prompt))
-        return await reply.get()
+        return await self._runtime.classify(
+            prompt if isinstance(prompt, Prompt) else Prompt(prompt)
+        )
 
 
 def open_governor(

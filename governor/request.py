@@ -16,7 +16,7 @@ from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.host import Complete
 from .protocol.messages import Admit, Classified, Errand, Grant, Retry
 from .protocol.routes import split_route
-from .protocol.values import AUTO, UNKNOWN, Prompt, estimate_tokens, text_size
+from .protocol.values import AUTO, UNKNOWN, Prompt
 from .storage import ties
 
 
@@ -77,10 +77,7 @@ class Attempts:
         self._place: tuple[int, int] | None = (
             (cursor.turn, cursor.step) if request.errand else cursor.advance(prompt)
         )
-        context = prompt.context_tokens
-        self._context_tokens = (
-            estimate_tokens(text_size(prompt.text)) if context is None else context
-        )
+        self._context_tokens = prompt.size
 
     def __aiter__(self) -> Self:
         return self

@@ -14,7 +14,8 @@ from .actors.replies import Future
 from .actors.supervisor import Supervisor
 from .actors.system import System
 from .protocol.errors import Code, GovernorError, Refusal
-from .protocol.messages import Command, Flush, Reply
+from .protocol.messages import Classify, Command, Flush, Reply
+from .protocol.values import Classification, Prompt
 from .storage.sql import Db
 
 T = TypeVar("T")
@@ -58,6 +59,11 @@ class Runtime:
 
     async def command(self, make: Callable[[Reply[T]], Command]) -> T:
         return await self.post(make).get()
+
+    async def classify(self, prompt: Prompt) -> Classification:
+        reply: Future[Classification] = self.expect()
+        self.system.classifier.send(Classify(reply, prompt))
+        return await reply.get()
 
     async def read(self, query: Callable[[Db], T]) -> T:
         if self.system.closing:

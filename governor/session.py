@@ -7,7 +7,6 @@ from weakref import WeakValueDictionary
 from .actors.replies import Future
 from .budgets import describe
 from .cursor import Cursor
-from .protocol.credits import Day
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.host import Complete
@@ -15,7 +14,7 @@ from .protocol.limits import Limits
 from .protocol.messages import Errand, OpenSession, Select
 from .protocol.policy import Policy
 from .protocol.records import OpenedSession, SessionState
-from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_id
+from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_blank, is_id
 from .request import Request
 from .runtime import Runtime
 from .storage import policies
@@ -59,8 +58,7 @@ class Sessions:
 
 def check_id(kind: str, value: object) -> None:
     if not is_id(value):
-        empty = isinstance(value, str) and not value.strip()
-        code = Code.IDENTITY_REQUIRED if empty else Code.IDENTITY_INVALID
+        code = Code.IDENTITY_REQUIRED if is_blank(value) else Code.IDENTITY_INVALID
         raise GovernorError(code, f"a {kind} id is {ID_RULE}")
 
 
@@ -158,11 +156,8 @@ class Session:
 
         def read(db: Db) -> list[dict[str, Any]]:
             policy = policies.refresh(db, known)
-            zone = policy.rules.credits.timezone
-            limits = Limits.of(
-                policy, state.user_id, state.claimed_groups, Day.around(now, zone).name
-            )
-            return describe(db, limits.budgets, zone)
+            limits = Limits.of(policy, state.user_id, state.claimed_groups, policy.day(now))
+            return describe(db, limits.budgets, policy)
 
         return await runtime.read(read)
 

@@ -1,16 +1,18 @@
 """The config file's schema: start-up settings, and the policy that seeds a new ledger."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from . import schema
 from .policy import ModelPolicy, Policy, Rules, UserPolicy, route_name
 from .schema import Invalid, Place, choice, identifier, setting, subsection, switch, text, whole
+from .values import TASK_TYPES, TaskType
 
 _ALGORITHMS = (
     *(family + bits for family in ("HS", "RS", "PS", "ES") for bits in ("256", "384", "512")),
@@ -135,6 +137,9 @@ class StorageSettings:
 @frozen
 class ClassifierSettings:
     model_path: str | None = setting(_path)
+    preset_hints: Mapping[str, TaskType] = setting(
+        schema.table(identifier, choice(*TASK_TYPES)), Factory(dict)
+    )
 
 
 @frozen

@@ -5,14 +5,15 @@ key back to its default.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import attrs
 from attrs import evolve
 
 from . import codec, schema
+from .catalogue import Catalogue
 from .policy import ModelPolicy, Policy, Rules, UserPolicy, route_name
-from .routes import RouteNames
 from .schema import Place
 
 T = TypeVar("T")
@@ -62,12 +63,12 @@ def _patched(entry: T, patch: Mapping[str, Any], place: Place) -> T:
     return place.read(schema.section(type(entry)), _merged(document(entry), patch)) or entry
 
 
-def model(name: str, patch: Mapping[str, Any]) -> Edit:
+def model(name: str, patch: Mapping[str, Any], catalogue: Catalogue) -> Edit:
     def edit(policy: Policy) -> Policy:
         place = Place().at("models").at(name)
         route = place.read(schema.identifier, name) or ""
-        if route not in policy.models and RouteNames(policy.models).readings(route):
-            resolved = RouteNames(policy.models).resolve(route)
+        if route not in policy.models and (names := catalogue.names(policy)).readings(route):
+            resolved = names.resolve(route)
             if not isinstance(resolved, str):
                 raise resolved.error()
             route = resolved
@@ -105,12 +106,16 @@ def rules(patch: Mapping[str, Any]) -> Edit:
     return edit
 
 
-def patch(document: Mapping[str, Any]) -> Edit:
+def patch(document: Mapping[str, Any], catalogue: Catalogue) -> Edit:
     """A part of a config, merged into the policy."""
 
     def edit(policy: Policy) -> Policy:
         sections = {str(key).lower(): value for key, value in document.items()}
-        for kind, change in (("models", model), ("users", user)):
+        changes: dict[str, Callable[[str, Mapping[str, Any]], Edit]] = {
+            "models": partial(model, catalogue=catalogue),
+            "users": user,
+        }
+        for kind, change in changes.items():
             table, place = sections.pop(kind, None) or {}, Place().at(kind)
             entries = place.read(
                 schema.table(schema.identifier, lambda e, _: dict(schema.items(e))), table

@@ -11,12 +11,16 @@ from attrs import field, frozen
 
 from .catalogue import ModelInfo
 from .decision import Candidate, Decision
-from .values import ID_RULE, Classification, Prompt, TaskType, is_id
+from .values import ID_RULE, Classification, Prompt, TaskType, is_blank, is_id
 
 MAX_GROUPS = 1000
 
 T = TypeVar("T")
 Answer: TypeAlias = T | Awaitable[T]
+
+
+class NoUser(ValueError):
+    """An identity was given an empty id."""
 
 
 @frozen
@@ -35,7 +39,7 @@ class Identity:
         if isinstance(groups, str) or len(groups) > MAX_GROUPS or not all(map(is_id, groups)):
             raise ValueError(f"groups is a list of at most {MAX_GROUPS} names, each {ID_RULE}")
         if not is_id(self.user_id):
-            raise ValueError(f"a user id is {ID_RULE}")
+            raise (NoUser if is_blank(self.user_id) else ValueError)(f"a user id is {ID_RULE}")
         if self.expires_at is not None and self.expires_at.utcoffset() is None:
             raise ValueError("expires_at must be an aware datetime")
 

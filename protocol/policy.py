@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from attrs import astuple, field, frozen
 
 from . import schema
-from .credits import MAX_LIMIT_CREDITS, NANOS, PPM, scaled
+from .credits import MAX_LIMIT_CREDITS, PPM, Day, scaled
 from .routes import split_route
 from .schema import Invalid, Place, choice, number, setting, subsection, switch, text, whole
 from .values import TASK_TYPES, Mode, Strategy
@@ -258,6 +258,6 @@ class Policy:
     def user(self, user_id: str) -> UserPolicy:
         return self.users.get(user_id, _ANY_USER)
 
-    def limit_nanos(self, user_id: str) -> int:
-        own = self.user(user_id).monthly_credits
-        return scaled(self.rules.credits.default_monthly_credits if own is None else own, NANOS)
+    def day(self, moment: int) -> str:
+        """The ISO date of these epoch milliseconds, in the policy's zone."""
+        return Day.around(moment, self.rules.credits.timezone).name

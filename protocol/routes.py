@@ -29,6 +29,9 @@ class RouteNames:
     def readings(self, name: str) -> list[str]:
         return self._readings.get(name, [])
 
+    def suggestion(self, name: str) -> str:
+        return suggest(name, self._readings) or "; add it under `models`"
+
     def resolve(self, name: str, providers: Container[str] | None = None) -> str | Refusal:
         readings = self.readings(name)
         for within in (self._active, providers):
@@ -38,8 +41,8 @@ class RouteNames:
             case [route]:
                 return route
             case []:
-                advice = suggest(name, self._readings) or "; add it under `models`"
-                return Refusal(Code.MODEL_NOT_FOUND, f"no model is named {name!r}{advice}")
+                why = f"no model is named {name!r}{self.suggestion(name)}"
+                return Refusal(Code.MODEL_NOT_FOUND, why)
             case routes:
                 return Refusal(
                     Code.AMBIGUOUS_MODEL_ROUTE,

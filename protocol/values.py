@@ -36,6 +36,11 @@ def is_id(value: object) -> TypeGuard[str]:
     )
 
 
+def is_blank(value: object) -> bool:
+    """An id like this is missing, where any other bad one is invalid."""
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
 def is_nested_within(document: object, depth: int = MAX_DEPTH) -> bool:
     if not isinstance(document, dict | list):
         return True
@@ -82,6 +87,12 @@ class Prompt:
             raise ValueError(f"hint must be one of {', '.join(TASK_TYPES)}")
         if self.context_tokens is not None:
             check_count("context_tokens", self.context_tokens)
+
+    @property
+    def size(self) -> int:
+        """The context's tokens, or else an estimate of the text's."""
+        known = self.context_tokens
+        return estimate_tokens(text_size(self.text)) if known is None else known
 
 
 @frozen

@@ -55,6 +55,7 @@ class Request(Frame):
     max_output_tokens: int | None = None
     providers: list[str] | None = None
     usage_kind: str = CONVERSATION
+    preset: str | None = None
 
 
 @frozen

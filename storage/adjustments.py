@@ -1,6 +1,6 @@
 """Top-ups and refunds. Each is a new row, and no row of usage ever changes."""
 
-from ..protocol.credits import MAX_GRANTED_NANOS, Day, format_credits
+from ..protocol.credits import MAX_GRANTED_NANOS, format_credits
 from ..protocol.errors import Code, GovernorError
 from ..protocol.limits import Account, counted_toward, label, period_of
 from ..protocol.messages import Refund, TopUp
@@ -14,7 +14,7 @@ def _grant(
     db: Db, policy: Policy, message: TopUp | Refund, grants: dict[Account, int], now: int
 ) -> None:
     act: Act = message.act
-    day, found = Day.around(now, policy.rules.credits.timezone).name, accounts.balances(db, grants)
+    day, found = policy.day(now), accounts.balances(db, grants)
     changed = {a: b._replace(granted=b.granted + grants[a]) for a, b in found.items()}
     if any(abs(balance.granted) > MAX_GRANTED_NANOS for balance in changed.values()):
         why = (
@@ -33,10 +33,8 @@ def _grant(
 
 
 def top_up(db: Db, policy: Policy, message: TopUp, now: int) -> None:
-    day = Day.around(now, policy.rules.credits.timezone).name
-    _grant(
-        db, policy, message, {(*message.owner, period_of(message.span, day)): message.nanos}, now
-    )
+    account = *message.owner, period_of(message.span, policy.day(now))
+    _grant(db, policy, message, {account: message.nanos}, now)
 
 
 def refund(db: Db, policy: Policy, message: Refund, now: int) -> int:

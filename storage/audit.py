@@ -4,14 +4,13 @@ import getpass
 from functools import cache
 
 from ..protocol import codec
-from ..protocol.credits import Day
 from ..protocol.policy import Policy
 from ..protocol.records import Act
 from .sql import Db
 
 
 def record(db: Db, act: Act, policy: Policy, now: int, changes: object = ()) -> None:
-    day = Day.around(now, policy.rules.credits.timezone).name
+    day = policy.day(now)
     db.run(
         "INSERT INTO audit_log (created_at, day, actor, action, target, config_revision, changes)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",

@@ -129,7 +129,7 @@ def _obey(db: Db, command: Command, policy: Policy, now: int) -> object:
                 audit.record(db, command.act, policy, now)
             return rollups.fold(db, 5 * rollups.FOLD_ROWS)
         case Prune():
-            return retention.prune(db, policy.rules, now)
+            return retention.prune(db, policy, now)
         case Flush():
             # A value that always differs, since SQLite skips a write that changes nothing.
             db.run("UPDATE ledger SET health_checks = health_checks + 1")

@@ -175,5 +175,5 @@ class Ledger:
         if self._unrolled >= due and db.may_keep_house():
             self._unrolled = due if rollups.fold(db, self._unrolled + due) else 0
         if batch.charges and time.monotonic() >= self._next_prune and db.may_keep_house():
-            more = any(retention.prune(db, policy.rules, batch.now).values())
+            more = any(retention.prune(db, policy, batch.now).values())
             self._next_prune = time.monotonic() + (0.05 if more else _PRUNE_SECONDS)

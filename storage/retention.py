@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from ..protocol.credits import MAX_NANOS, Day
-from ..protocol.policy import Rules
+from ..protocol.credits import MAX_NANOS
+from ..protocol.policy import Policy
 from .sql import Db
 
 BATCH_ROWS = 500
@@ -22,12 +22,12 @@ def _delete(
     )
 
 
-def prune(db: Db, rules: Rules, now: int) -> dict[str, int]:
+def prune(db: Db, policy: Policy, now: int) -> dict[str, int]:
     """Returns how many rows of each kind went."""
-    keep, gone = rules.retention, {}
+    keep, gone = policy.rules.retention, {}
 
     def first_day_kept(days: int, mark: str | None = None) -> str:
-        day = Day.around(now - days * _DAY_MS, rules.credits.timezone).name
+        day = policy.day(now - days * _DAY_MS)
         if mark:  # so that `verify` does not miss what was meant to go
             db.run(f"UPDATE ledger SET {mark} = ? WHERE {mark} < ?", day, day)
         return day
@@ -60,8 +60,8 @@ def prune(db: Db, rules: Rules, now: int) -> dict[str, int]:
         moment = now - keep.session_days * _DAY_MS
         # A revoked one stays, or its id could be bound again. So does one that has children.
         idle = (
-            "used_at < ? AND revoked = 0 AND NOT EXISTS (SELECT "
-            "1 FROM sessions WHERE parent_id = d.id)"
+            "used_at < ? AND revoked = 0"
+            " AND NOT EXISTS (SELECT 1 FROM sessions WHERE parent_id = d.id)"
         )
         gone["sessions"] = len(_delete(db, "sessions", idle, moment))
         orphan = "started_at < ? AND family NOT IN (SELECT id FROM sessions)"

@@ -62,11 +62,11 @@ class Db:
         rows = self.run(sql, *parameters)
         return rows[0][0] if rows else None
 
-    def stream(self, sql: str, *parameters: object) -> Iterator[Any]:
-        return self.connection.execute(sql, parameters)
-
     def _cursor(self, sql: str, parameters: Sequence[object]) -> Any:
         return self.connection.execute(sql, parameters)
+
+    def stream(self, sql: str, *parameters: object) -> Iterator[Any]:
+        yield from self._cursor(sql, parameters)
 
     def scan(self, table: str, columns: str) -> Iterator[Any]:
         """Every row, a page at a time. Fetching rows singly would give up the GIL for each."""

@@ -37,7 +37,8 @@ def test_the_selector_the_command_the_decisions_tab_and_the_settings_section(wor
         page.get_by_role("textbox").last.fill(text)
         page.get_by_role("button", name="Send message").click()
 
-    with chromium() as browser, web(Home(world, simulator)) as url:
+    hints = {"preset_hints": {"standard": "writing"}}
+    with chromium() as browser, web(Home(world, simulator), classifier=hints) as url:
         page = browser.new_context(locale="en-US").new_page()
         page.set_default_timeout(20_000)
         page.goto(url)
@@ -54,6 +55,9 @@ def test_the_selector_the_command_the_decisions_tab_and_the_settings_section(wor
         say("hello again")
         expect(page.get_by_text("tok tok")).to_have_count(2, timeout=20_000)
         assert simulator.models_called == ["b", "a"]
+        assert {(d["task_type"], d["classifier_source"]) for d in world.decisions()} == {
+            ("writing", "hint")
+        }
 
         page.get_by_role("tab", name="Governor").click()
         rows = page.frame_locator("iframe[title=Decisions]").locator("tbody tr")

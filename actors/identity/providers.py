@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from ipaddress import ip_network
 from typing import Any
@@ -10,7 +11,7 @@ from attrs import evolve
 
 from ...protocol.config import IdentitySettings, Settings, address_of
 from ...protocol.errors import Code, GovernorError
-from ...protocol.host import Identity, IdentityProvider
+from ...protocol.host import Identity, IdentityProvider, NoUser
 from ...protocol.values import ID_RULE, is_id
 from ..callbacks import Callbacks
 from ..clock import Clock
@@ -28,8 +29,7 @@ def identifier_for(
         raise GovernorError(Code.CONFIG_INVALID, why)
     callbacks = Callbacks(settings.runtime.callback_timeout_ms)
     if custom is not None:
-        who = "the identity provider"
-        return partial(callbacks.ask, who, Code.IDENTITY_INVALID, _checked, custom.identify)
+        return partial(_from_extension, custom, callbacks)
     if identity.provider == "jwt":
         from .tokens import Tokens  # PyJWT is slow to import
 
@@ -57,6 +57,17 @@ def with_groups(identity: Identity, groups: Any) -> Identity:
     raise GovernorError(
         Code.IDENTITY_INVALID, f"the groups must be a list of names, each {ID_RULE}"
     )
+
+
+async def _from_extension(
+    custom: IdentityProvider, callbacks: Callbacks, headers: Mapping[str, str], peer: str | None
+) -> Identity | None:
+    async def identify() -> object:
+        with suppress(NoUser):
+            return await callbacks.run(custom.identify, headers, peer)
+        return None
+
+    return await callbacks.ask("the identity provider", Code.IDENTITY_INVALID, _checked, identify)
 
 
 def _checked(answer: object) -> Identity | None:

@@ -10,7 +10,7 @@ import jwt
 from ...protocol.config import IdentitySettings
 from ...protocol.errors import Code, GovernorError
 from ...protocol.host import Identity
-from ...protocol.values import ID_RULE, is_id
+from ...protocol.values import ID_RULE, is_blank, is_id
 from ..callbacks import Callbacks
 from ..clock import Clock
 from .key_set import KeySet
@@ -107,7 +107,7 @@ class Tokens:
         user = claims.get(settings.jwt_subject_claim)
         user = str(user) if type(user) is int else user
         if not is_id(user):
-            code = Code.IDENTITY_INVALID if user else Code.IDENTITY_REQUIRED
+            code = Code.IDENTITY_REQUIRED if is_blank(user) else Code.IDENTITY_INVALID
             raise GovernorError(code, f"the token's {settings.jwt_subject_claim} must be {ID_RULE}")
         identity = Identity(
             user,

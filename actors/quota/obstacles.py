@@ -35,10 +35,9 @@ def _spent(proposal: Proposal, stop: NoRoom) -> Refusal:
 
 def lowered(proposal: Proposal, stop: NoRoom) -> Admit | None:
     """Under a hard cap: the same request with the output limit that fits, if any does."""
-    spent, held, granted, _ = stop.balance
     if not (proposal.policy.rules.credits.hard_cap and stop.limit):
         return None
-    output = affordable_output(proposal.decision, stop.limit + granted - spent - held)
+    output = affordable_output(proposal.decision, stop.balance.left(stop.limit) - stop.balance.held)
     return proposal.again(max_output_tokens=output) if output > 0 else None
 
 

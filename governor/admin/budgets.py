@@ -6,9 +6,10 @@ from typing import Any
 
 from ..budgets import describe
 from ..protocol import schema
-from ..protocol.credits import MAX_GRANTED_NANOS, NANOS, Day, scaled
+from ..protocol.credits import MAX_GRANTED_NANOS, NANOS, scaled
 from ..protocol.limits import SPANS, Budgets, Limits, shared_budgets, span_of
 from ..protocol.messages import Refund, TopUp
+from ..protocol.policy import Policy
 from ..storage.listings import Page
 from .access import AUDIT, MANAGE, READ, invalid, needs
 from .records import RecordMethods
@@ -18,21 +19,20 @@ _credits = schema.decimal(-MAX_GRANTED_NANOS // NANOS, MAX_GRANTED_NANOS // NANO
 
 
 class BudgetMethods(RecordMethods):
-    async def _budgets(self, user: str | None) -> tuple[Budgets, str]:
-        policy = await self._policy()
-        zone = policy.rules.credits.timezone
-        day = Day.around(self._system.clock.now(), zone).name
-        return shared_budgets(policy, day) if user is None else Limits.of(
-            policy, user, "", day
-        ).budgets, zone
+    def _budgets(self, policy: Policy, user: str | None) -> Budgets:
+        day = policy.day(self._system.clock.now())
+        if user is None:
+            return shared_budgets(policy, day)
+        return Limits.of(policy, user, "", day).budgets
 
     @needs(READ)
     async def budgets(self, *, user: str | None = None) -> list[dict[str, Any]]:
         """The shared budgets as they stand, or those that policy puts on one user."""
         check_ids(user=user)
         await self._note("budgets", user or "")
-        budgets, zone = await self._budgets(user)
-        return await self._runtime.read(lambda db: describe(db, budgets, zone))
+        policy = await self._policy()
+        budgets = self._budgets(policy, user)
+        return await self._runtime.read(lambda db: describe(db, budgets, policy))
 
     @needs(MANAGE)
     async def top_up(
@@ -53,13 +53,9 @@ class BudgetMethods(RecordMethods):
         amount = place.at("credits").read(_credits, credits)
         place.at("span").read(schema.choice(*SPANS), span)
         place.check("the top-up")
-        owner, span = (
-            ("user", user) if user else ("group", group) if group else ("everyone", ""),
-            span.lower(),
-        )
-        if (*owner, span) not in {
-            (k, n, span_of(p)) for (k, n, p), _ in (await self._budgets(user))[0]
-        }:
+        owner = ("user", user) if user else ("group", group) if group else ("everyone", "")
+        span, budgets = span.lower(), self._budgets(await self._policy(), user)
+        if not any(a[:2] == owner and span_of(a[2]) == span for a, _ in budgets):
             raise invalid(f"{owner[1] or owner[0]!r} has no {SPANS[span]} to top up")
         act, nanos = self._act("top_up", owner[1]), scaled(amount or Decimal(0), NANOS)
         return await self._runtime.command(

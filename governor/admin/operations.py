@@ -44,6 +44,7 @@ class OperationMethods(Service):
             imported = await runtime.read(policies.last_imported)
             if self.config_notice and imported == system.ledger.last_imported:
                 warnings.append(self.config_notice)
+            warnings += system.catalogue.unmatched(system.ledger.policy)
             if pending := await runtime.read(queries.count_left_pending):
                 warnings.append(
                     f"{pending} decisions are not in their conversation's log; "

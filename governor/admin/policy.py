@@ -6,7 +6,8 @@ from typing import Any
 
 from ..config_file import load_config
 from ..protocol import edits
-from ..protocol.credits import NANOS, Day
+from ..protocol.credits import NANOS
+from ..protocol.limits import Balance, Limits
 from ..protocol.messages import ChangePolicy, RotateKey
 from ..protocol.policy import Policy
 from ..protocol.records import Act
@@ -45,16 +46,17 @@ class PolicyMethods(Service):
         check_ids(user=user, cursor=cursor)
         await self._note("users")
         policy = await self._policy()
-        month = Day.around(self._system.clock.now(), policy.rules.credits.timezone).name[:7]
+        day = policy.day(self._system.clock.now())
         rows = await self._runtime.read(
-            lambda db: statistics.users_page(db, month, user, cursor or "", limit + 1)
+            lambda db: statistics.users_page(db, day[:7], user, cursor or "", limit + 1)
         )
         for row in rows:
-            limit_nanos, granted = policy.limit_nanos(row["user_id"]), row.pop("granted_nanos")
+            (_, monthly), *_ = Limits.of(policy, row["user_id"], "", day).budgets
+            balance = Balance(row.pop("spent_nanos"), granted=row.pop("granted_nanos"))
             row |= {
                 "policy": edits.document(policy.user(row["user_id"])),
-                "limit_credits": (limit_nanos and limit_nanos + granted) / NANOS,
-                "spent_credits": row.pop("spent_nanos") / NANOS,
+                "limit_credits": balance.allowance(monthly) / NANOS,
+                "spent_credits": balance.spent / NANOS,
                 "revision": policy.revision,
             }
         return Page(rows[:limit], rows[limit - 1]["user_id"] if len(rows) > limit else None)
@@ -76,7 +78,8 @@ class PolicyMethods(Service):
     ) -> int:
         """Change or add a model. The keys are the config file's. Returns the revision."""
         act = self._act("update_model", route)
-        return await self._change(edits.model(route, patch), expected_revision, act)
+        edit = edits.model(route, patch, self._system.catalogue)
+        return await self._change(edit, expected_revision, act)
 
     @needs(MANAGE)
     async def update_user(

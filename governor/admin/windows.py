@@ -3,7 +3,6 @@
 import re
 from datetime import date, timedelta
 
-from ..protocol.credits import Day
 from ..protocol.policy import Policy
 from ..protocol.values import ID_RULE, is_id
 from ..storage.listings import Days
@@ -28,7 +27,7 @@ def _date(name: str, value: str | date) -> date:
 def days_of(since: When, until: When, policy: Policy, now: int, most: int = LIST_DAYS) -> Days:
     """By default, the 31 days up to today."""
     span = timedelta(LIST_DAYS - 1)
-    last = _date("until", until or Day.around(now, policy.rules.credits.timezone).name)
+    last = _date("until", until or policy.day(now))
     first = _date("since", since) if since else last - span
     if first > last:
         raise invalid("since must not be after until, which is today if it is left out")

@@ -29,6 +29,10 @@ def dump(document: object) -> None:
     typer.echo(json.dumps(document, indent=2))
 
 
+def warn(message: str) -> None:
+    typer.echo(printable(f"warning: {message}"), err=True)
+
+
 def fail(message: str, status: int = BAD_INPUT) -> NoReturn:
     typer.echo(printable(f"error: {message}"), err=True)
     raise typer.Exit(status)

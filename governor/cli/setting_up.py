@@ -7,7 +7,7 @@ import typer
 
 from . import operating
 from .options import DEFAULT_CONFIG, Json
-from .output import dump, fail, needing, reporting_errors, say
+from .output import dump, fail, needing, reporting_errors, say, warn
 
 commands = typer.Typer()
 
@@ -56,12 +56,15 @@ def init(config: _File = DEFAULT_CONFIG) -> None:
 def check(config: _File = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Check a config file, and list every problem in it."""
     from ..governor import check_config
+    from ..protocol.catalogue import Catalogue
 
     with reporting_errors():
         policy = check_config(config).policy
-    models, users = len(policy.models), len(policy.users)
+    models, users, warnings = len(policy.models), len(policy.users), Catalogue().unmatched(policy)
     if as_json:
-        return dump({"valid": True, "models": models, "users": users})
+        return dump({"valid": True, "models": models, "users": users, "warnings": warnings})
+    for warning in warnings:
+        warn(warning)
     return say(f"{config} is valid: {models} models, {users} users.")
 
 

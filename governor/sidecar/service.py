@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
+from attrs import evolve
 
 from ..admin.access import METHODS
 from ..attempt import Attempt
@@ -14,8 +15,7 @@ from ..console_files import CONSOLE_FILES, console_file
 from ..governor import Governor
 from ..protocol import codec, wire
 from ..protocol.errors import Code, GovernorError, ProviderError
-from ..protocol.values import is_nested_within
-from ..remote import MAX_BODY_BYTES, error_reply
+from ..remote import arguments_of, error_reply
 from ..session import Session
 from . import attempts
 
@@ -31,6 +31,7 @@ def _selection(session: Session) -> dict[str, Any]:
 class Service:
     def __init__(self, governor: Governor, reply: Callable[[int, object], None]) -> None:
         self._governor = governor
+        self._settings = governor._runtime.system.settings
         self._reply = reply
         self._sessions: OrderedDict[str, Session] = OrderedDict()
         self._flights: dict[int, tuple[Attempt, asyncio.Future[wire.Settle]]] = {}
@@ -43,15 +44,10 @@ class Service:
         governor = self._governor
         match frame:
             case wire.Open():
-                opening = (
-                    frame.session,
-                    frame.user,
-                    frame.headers,
-                    frame.peer,
-                    frame.parent,
-                    frame.fork,
+                session = await governor._sessions.open(
+                    frame.session, frame.user, frame.headers, frame.peer, frame.parent, frame.fork
                 )
-                return _selection(self._keep(await governor._sessions.open(*opening)))
+                return _selection(self._keep(session))
             case wire.Select():
                 session = await self._session(frame.session)
                 await session.select(frame.model, expected_revision=frame.expected_revision)
@@ -85,8 +81,11 @@ class Service:
 
     async def _request(self, frame: wire.Request) -> None:
         """Each attempt is an answer. The last answer is None: nothing follows."""
+        prompt, hint = frame.prompt, self._settings.classifier.preset_hints.get(frame.preset or "")
+        if hint and not (prompt.hint or prompt.images):
+            prompt = evolve(prompt, hint=hint)
         request = (await self._session(frame.session)).request(
-            frame.prompt,
+            prompt,
             model=frame.model,
             max_output_tokens=frame.max_output_tokens,
             providers=frame.providers,
@@ -123,28 +122,20 @@ class Service:
         if file := console_file(frame.path):
             return {"status": 200, **file}
         try:
-            status, document = (
-                200,
-                await self._for_browser(frame.path.removeprefix("api/"), frame.body),
-            )
+            method = frame.path.removeprefix("api/")
+            status, document = 200, await self._for_browser(method, frame.body)
         except GovernorError as error:
             status, document = error_reply(error, self._governor.admin)
         headers = {"content-type": "application/json", "cache-control": "no-store"}
         return {"status": status, "headers": headers, "content": orjson.dumps(document).decode()}
 
     async def _for_browser(self, method: str, body: str) -> object:
-        settings, admin = self._governor._runtime.system.settings, self._governor.admin
+        settings, admin = self._settings, self._governor.admin
         # The harness's login says only that this is the machine's owner, and so the local user.
         if settings.identity.provider != "local" or not settings.ui.enabled:
             why = "these pages need identity.provider: local and ui.enabled; use `governor console`"
             raise GovernorError(Code.FORBIDDEN, why)
-        arguments = None
-        with suppress(ValueError):
-            arguments = orjson.loads(body) if len(body) <= MAX_BODY_BYTES else None
-        if not isinstance(arguments, dict) or not is_nested_within(arguments):
-            raise GovernorError(
-                Code.CONFIG_INVALID, "the body must be a JSON object of at most 256 KiB"
-            )
+        arguments = arguments_of(body.encode())
         if method != "selection":
             return await admin.call(method, arguments)
         session = self._keep(await self._governor.session(arguments.get("session", "")))

@@ -15,19 +15,13 @@ from starlette.routing import Route
 
 from ..actors.faults import log_fault
 from ..admin import Admin, Principal
-from ..admin.access import METHODS, invalid
+from ..admin.access import METHODS
 from ..console_files import console_file
 from ..protocol.errors import Code, GovernorError
-from ..protocol.values import is_nested_within
-from ..remote import MAX_BODY_BYTES, error_reply
+from ..remote import MAX_BODY_BYTES, Rejected, arguments_of, error_reply
 from . import openapi
 
 Resolver = Callable[[Request], Principal | Awaitable[Principal | None] | None]
-
-
-class _Rejected(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        self.status, self.message = status, message
 
 
 def create_app(
@@ -48,12 +42,10 @@ def create_app(
             if not isinstance(principal, Principal):
                 raise GovernorError(Code.UNAUTHORIZED, "the request has no valid credentials")
             if (name := request.path_params["method"]) not in METHODS or not METHODS[name].remote:
-                raise _Rejected(404, "there is no such method; see openapi.json")
+                raise Rejected(404, "there is no such method; see openapi.json")
             return _json(await admin.acting_as(principal).call(name, await _arguments(request)))
         except GovernorError as error:
             status, document = error_reply(error, admin)
-        except _Rejected as error:
-            status, (_, document) = error.status, error_reply(invalid(error.message), admin)
         except Exception as error:
             failure = GovernorError(Code.GOVERNOR_UNAVAILABLE, "the request failed; see the log")
             status, (_, document) = 500, error_reply(failure, admin)
@@ -91,21 +83,16 @@ def _json(document: object, status: int = 200) -> Response:
 
 async def _arguments(request: Request) -> dict[str, Any]:
     # No other site's form can send this type, so a host that logs in by cookie is safe too.
-    if (
-        request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        != "application/json"
-    ):
-        raise _Rejected(415, "send content-type: application/json")
+    kind = request.headers.get("content-type", "").partition(";")[0]
+    if kind.strip().lower() != "application/json":
+        raise Rejected(415, "send content-type: application/json")
     body = bytearray()
     try:
         async with aclosing(request.stream()) as parts:
             async for part in parts:
                 body += part
                 if len(body) > MAX_BODY_BYTES:
-                    raise _Rejected(413, f"the body is larger than {MAX_BODY_BYTES // 1024} KiB")
-        arguments = orjson.loads(body.decode("utf-8-sig") or "{}")
-    except (ValueError, ClientDisconnect):
-        raise _Rejected(400, "the body is not JSON in UTF-8") from None
-    if not isinstance(arguments, dict) or not is_nested_within(arguments):
-        raise _Rejected(400, "the body must be a JSON object of at most 32 levels")
-    return arguments
+                    break
+    except ClientDisconnect:
+        raise Rejected(400, "the body was cut short") from None
+    return arguments_of(body)

@@ -97,7 +97,8 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
         if (state.turn !== turn) await beginTurn(link, state, turn);
         await notePick(link, state, routeOf(proposal));
         const prompt = { ...state.prompt, context_tokens: state.contextTokens };
-        state.flight = await Flight.begin(link, { session: agent.id, prompt, max_output_tokens: proposal.maxTokens }, signal);
+        const preset = ctx.get("agentPresets") && ctx.get("sessionProjections").stateOf(agent.session, "agentPreset");
+        state.flight = await Flight.begin(link, { session: agent.id, prompt, preset, max_output_tokens: proposal.maxTokens }, signal);
       }
       state.ours.add(routeOf(state.flight.attempt));
       return (state.returned = await onRoute(proposal, state.flight.attempt));
