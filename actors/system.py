@@ -8,6 +8,7 @@ from attrs import Factory, define
 from ..protocol import messages
 from ..protocol.catalogue import Catalogue
 from ..protocol.circuits import Circuits
+from ..protocol.commands import ToWriter
 from ..protocol.config import Settings
 from ..protocol.errors import Refusal
 from ..protocol.host import AuxiliaryCall, Extensions, Harness, Identity
@@ -74,7 +75,7 @@ class System:
         self.router: Mailbox[messages.ToRouter] = Mailbox(capacity)
         self.quota: Mailbox[messages.ToQuota] = Mailbox(capacity)
         self.breaker: Mailbox[messages.ToBreaker] = Mailbox(capacity)
-        self.writer: Mailbox[messages.ToWriter] = Mailbox(capacity)
+        self.writer: Mailbox[ToWriter] = Mailbox(capacity)
 
     def close(self) -> None:
         for box in (self.identity, self.classifier, self.router, self.quota, self.breaker):

@@ -18,7 +18,7 @@ from .protocol.host import (
     RoutingStrategy,
     TaskClassifier,
 )
-from .protocol.limits import Alert
+from .protocol.tally import Alert
 from .protocol.values import Classification, Prompt, Usage
 from .session import Session
 from .task import Task

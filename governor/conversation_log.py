@@ -5,9 +5,9 @@ from contextlib import suppress
 import anyio
 
 from .actors.replies import Future
+from .protocol.commands import Confirm
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError, Refusal
-from .protocol.messages import Confirm
 from .runtime import Runtime
 
 _WHO, _FAILED = "the conversation log", Code.AUDIT_PERSIST_FAILED

@@ -5,8 +5,9 @@ from typing import Any
 
 from .actors.replies import Future
 from .attempt import Attempt
+from .protocol.commands import Command
 from .protocol.decision import Decision
-from .protocol.messages import Command, Reply
+from .protocol.messages import Reply
 from .protocol.records import OpenedSession, SessionState
 from .protocol.values import Prompt
 from .runtime import Runtime

@@ -13,8 +13,9 @@ from .actors.faults import log, log_fault
 from .actors.replies import Future
 from .actors.supervisor import Supervisor
 from .actors.system import System
+from .protocol.commands import Command, Flush
 from .protocol.errors import Code, GovernorError, Refusal
-from .protocol.messages import Classify, Command, Flush, Reply
+from .protocol.messages import Classify, Reply
 from .protocol.values import Classification, Prompt
 from .storage.sql import Db
 

@@ -7,11 +7,12 @@ from weakref import WeakValueDictionary
 from .actors.replies import Future
 from .budgets import describe
 from .cursor import Cursor
+from .protocol.commands import Select
 from .protocol.decision import Decision
 from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.host import Complete
 from .protocol.limits import Limits
-from .protocol.messages import Errand, OpenSession, Select
+from .protocol.messages import Errand, OpenSession
 from .protocol.policy import Policy
 from .protocol.records import OpenedSession, SessionState
 from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_blank, is_id

@@ -6,7 +6,7 @@ from attrs import frozen
 from uuid_utils import uuid7
 
 from .cursor import Cursor
-from .protocol.messages import ResetTask, SetTask
+from .protocol.commands import ResetTask, SetTask
 from .protocol.tasks import TaskLimits
 from .protocol.values import ID_RULE, check_count, is_id
 from .storage import tasks

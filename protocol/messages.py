@@ -8,18 +8,18 @@ An attempt travels one way, and only the writer answers the caller:
 A stage that finds the request out of date sends it back to the start, to be checked afresh.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
 from attrs import evolve, field, frozen
 
 from .decision import Decision
 from .errors import Refusal
-from .host import Complete, Identity
-from .limits import Account, Balance, Hold, Limits, NoRoom, Rates, TooFast
+from .host import Complete
+from .limits import Account, Balance, Hold, Limits, Rates
 from .policy import Policy
-from .records import Act, Charge, Failure, OpenedSession, SessionState
-from .tasks import TaskKey, TaskLimits
+from .records import Charge, Failure, OpenedSession, SessionState
+from .tally import NoRoom, TooFast
 from .values import AUTO, UNKNOWN, Classification, Mode, Prompt
 
 T = TypeVar("T")
@@ -214,114 +214,8 @@ class OpenSession(Question[OpenedSession]):
 
 
 @frozen
-class Bind(Question[OpenedSession]):
-    """Store a new session, or resume one. With no `identity`, a stored binding stands."""
-
-    session_id: str
-    identity: Identity | None
-    default_user: str | None = None
-    parent: str | None = None
-    fork: bool = False
-    act: Act | None = None  # set when an administrator binds
-
-
-@frozen
-class Revoke(Question[int]):
-    """End the binding of the act's target: a session and its descendants, or a user's sessions."""
-
-    act: Act
-    of_user: bool
-
-
-@frozen
-class Select(Question[SessionState]):
-    session_id: str
-    resolve: Callable[[Policy], str | Refusal | None]  # to a route, or None for Auto
-    expected_revision: int | None
-
-
-@frozen
-class SetTask(Question[SessionState]):
-    session_id: str
-    limits: TaskLimits
-
-
-@frozen
-class ResetTask(Question[None]):
-    key: TaskKey
-    generation: str
-
-
-@frozen(weakref_slot=False)
-class Confirm(Question[None]):
-    """The conversation's log has this pending decision."""
-
-    decision: Decision
-
-
-@frozen
-class Remember(Question[None]):
-    key: str
-    classification: Classification
-    expires_at: int
-
-
-@frozen
-class RotateKey(Question[Policy]):
-    act: Act
-
-
-@frozen
 class Classify(Question[Classification]):
     prompt: Prompt
-
-
-@frozen
-class ChangePolicy(Question[Policy]):
-    """`edit` is a pure function, applied to the newest policy inside the transaction."""
-
-    edit: Callable[[Policy], Policy]
-    expected_revision: int | None
-    act: Act
-    imported: str | None = None  # the fingerprint of the config that this imports
-
-
-@frozen
-class TopUp(Question[None]):
-    act: Act
-    reason: str | None
-    owner: tuple[str, str]
-    span: str
-    nanos: int
-
-
-@frozen
-class Refund(Question[int]):
-    act: Act
-    reason: str | None
-    request_id: str
-
-
-@frozen
-class Note(Question[bool]):
-    """Audit a read, and fold rows into the daily totals. The answer: more are left to fold."""
-
-    act: Act | None
-
-
-@frozen
-class Forget(Question[None]):
-    act: Act
-
-
-@frozen
-class Prune(Question[dict[str, int]]):
-    """Delete one batch of what retention no longer keeps."""
-
-
-@frozen
-class Flush(Question[None]):
-    """Store the kept rows, reclaim dead processes' holds, and test that a write succeeds."""
 
 
 @frozen
@@ -334,21 +228,3 @@ ToClassifier = Admit | Classify
 ToRouter = Classified
 ToQuota = Proposal | Deferred | Overdue | Balances
 ToBreaker = Reservation | Outcome
-Command = (
-    Bind
-    | Revoke
-    | Select
-    | SetTask
-    | ResetTask
-    | Confirm
-    | Remember
-    | RotateKey
-    | ChangePolicy
-    | TopUp
-    | Refund
-    | Note
-    | Forget
-    | Prune
-    | Flush
-)
-ToWriter = Reservation | Proposal | Settle | Wake | Command  # a bare proposal is a refusal

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..protocol.limits import Account, Balance, Hold, Rate, Tally, budgets_of
+from ..protocol.limits import Account, Balance, Hold, budgets_of
+from ..protocol.tally import Rate, Tally
 from .sql import Bulk, Db, gathered
 
 _BALANCE = "spent_nanos, held_nanos, granted_nanos, alerted_percent"

@@ -1,9 +1,9 @@
 """Top-ups and refunds. Each is a new row, and no row of usage ever changes."""
 
+from ..protocol.commands import Refund, TopUp
 from ..protocol.credits import MAX_GRANTED_NANOS, format_credits
 from ..protocol.errors import Code, GovernorError
 from ..protocol.limits import Account, counted_toward, label, period_of
-from ..protocol.messages import Refund, TopUp
 from ..protocol.policy import Policy
 from ..protocol.records import Act
 from . import accounts, audit

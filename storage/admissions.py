@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from ..protocol.decision import CORE_COLUMNS, Decision, hash_row
-from ..protocol.limits import Hold, NoRoom, Tally, TooFast
+from ..protocol.limits import Hold
 from ..protocol.messages import Proposal
 from ..protocol.policy import Policy
 from ..protocol.records import SessionState
+from ..protocol.tally import NoRoom, Tally, TooFast
 from ..protocol.tasks import TaskSpend
 from . import sessions, tasks
 from .sql import Bulk, Db

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from attrs import Factory, define, frozen
 
-from ..protocol.errors import GovernorError
-from ..protocol.limits import Account, Alert, Balance, Tally, budgets_of
-from ..protocol.messages import (
+from ..protocol.commands import (
     Bind,
     ChangePolicy,
     Command,
@@ -24,8 +22,11 @@ from ..protocol.messages import (
     SetTask,
     TopUp,
 )
+from ..protocol.errors import GovernorError
+from ..protocol.limits import Account, Balance, budgets_of
 from ..protocol.policy import Policy
 from ..protocol.records import Act, Charge
+from ..protocol.tally import Alert, Tally
 from . import (
     accounts,
     adjustments,

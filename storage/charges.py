@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from ..protocol.limits import Hold, Tally, counted_toward
+from ..protocol.limits import Hold, counted_toward
 from ..protocol.policy import RateLimits
 from ..protocol.records import Bill, Charge
+from ..protocol.tally import Tally
 from ..protocol.values import Usage
 from . import rollups, tasks, ties
 from .admissions import Admission
@@ -106,8 +107,8 @@ def orphaned(db: Db, is_alive: Callable[[str], bool]) -> list[Charge]:
         for (owner,) in db.run("SELECT DISTINCT owner FROM holds")
         if not is_alive(owner)
         for request, index, pending, *hold in db.run(
-            "SELECT request_id, fallback_index, pending.owner, "
-            "limits, user_id, route_id, day, nanos"
+            "SELECT request_id, fallback_index, pending.owner,"
+            " limits, user_id, route_id, day, nanos"
             " FROM holds JOIN routing_decisions USING (request_id, fallback_index)"
             " LEFT JOIN pending_decisions pending USING (request_id, fallback_index)"
             " WHERE holds.owner = ?",

@@ -5,7 +5,7 @@ import secrets
 from attrs import evolve
 
 from ..protocol import codec
-from ..protocol.messages import Remember, RotateKey
+from ..protocol.commands import Remember, RotateKey
 from ..protocol.policy import Policy
 from ..protocol.values import Classification
 from . import audit

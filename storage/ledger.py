@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TypeVar
 
+from ..protocol.commands import Flush
 from ..protocol.config import Config
 from ..protocol.decision import Decision
 from ..protocol.errors import GovernorError
-from ..protocol.messages import Flush
 from ..protocol.policy import Policy
 from ..protocol.records import Charge
 from . import charges, locks, policies, queries, retention, rollups

@@ -7,8 +7,7 @@ and the daily totals. A user's lock also covers that user's sessions and tasks.
 from collections.abc import Iterable, Sequence
 from zlib import crc32
 
-from ..protocol.limits import Hold
-from ..protocol.messages import (
+from ..protocol.commands import (
     Bind,
     Command,
     Confirm,
@@ -19,6 +18,7 @@ from ..protocol.messages import (
     Select,
     SetTask,
 )
+from ..protocol.limits import Hold
 from .sql import Bulk, Db
 
 _SESSION_LOCKS = 4096  # a lock is a row that stays, so sessions share them

@@ -6,9 +6,9 @@ from functools import cache
 from attrs import evolve
 
 from ..protocol import codec, edits
+from ..protocol.commands import ChangePolicy
 from ..protocol.config import Config
 from ..protocol.errors import Code, GovernorError
-from ..protocol.messages import ChangePolicy
 from ..protocol.policy import ModelPolicy, Policy, Rules, UserPolicy
 from ..protocol.records import Act
 from . import audit

@@ -67,13 +67,10 @@ class Step:
 
 
 def explain(db: Db, request_id: str) -> list[Step]:
-    steps = []
+    steps, this = [], "request_id = ? AND fallback_index = ?"
     condition = "request_id = ? OR parent_request_id = ? ORDER BY id"
     for decision in decisions(db, condition, request_id, request_id):
-        key, this = (
-            (decision.request_id, decision.fallback_index),
-            "request_id = ? AND fallback_index = ?",
-        )
+        key = decision.request_id, decision.fallback_index
         usage = next(iter(db.records(f"SELECT * FROM usage_events WHERE {this}", *key)), None)
         pending = db.run(f"SELECT 1 FROM pending_decisions WHERE {this}", *key)
         state: AttemptState | None = usage["state"] if usage else None

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from attrs import astuple, evolve, fields
 
+from ..protocol.commands import Bind, Forget, Revoke, Select, SetTask
 from ..protocol.errors import Code, GovernorError, Refusal
 from ..protocol.host import Identity
-from ..protocol.messages import Bind, Forget, Revoke, Select, SetTask
 from ..protocol.policy import Policy
 from ..protocol.records import OpenedSession, SessionState
 from ..protocol.values import is_id

@@ -130,8 +130,8 @@ def users_page(db: Db, period: str, user: str | None, after: str, limit: int) ->
     """Those with a policy or with spending in the period, by id."""
     test, name = (">", after) if user is None else ("=", user)
     return db.records(
-        "SELECT ids.user_id, display_name, email, coalesce(spent_nanos, 0) "
-        "spent_nanos, coalesce(granted_nanos, 0) granted_nanos FROM ("
+        "SELECT ids.user_id, display_name, email, coalesce(spent_nanos, 0) spent_nanos,"
+        " coalesce(granted_nanos, 0) granted_nanos FROM ("
         " SELECT * FROM (SELECT name user_id FROM policy WHERE kind = 'users'"
         f"  AND body IS NOT NULL AND name {test} ? ORDER BY name LIMIT ?) named"
         " UNION SELECT * FROM (SELECT name FROM balances WHERE period = ? AND kind = 'user'"

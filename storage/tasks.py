@@ -5,7 +5,8 @@ A generation is the UUIDv7 of its reset, so a request counts if its own id is la
 
 from collections.abc import Iterable
 
-from ..protocol.messages import Proposal, ResetTask
+from ..protocol.commands import ResetTask
+from ..protocol.messages import Proposal
 from ..protocol.records import Charge
 from ..protocol.tasks import TaskKey, TaskSpend
 from ..protocol.values import MAX_TOKENS

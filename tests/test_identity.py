@@ -134,13 +134,14 @@ async def test_a_child_is_its_parents_users_and_no_one_elses(world):
 async def test_a_custom_provider(world):
     class Keys:
         async def identify(self, headers, peer):
-            return Identity("ada") if headers.get("x-key") == "k" else None
+            return Identity({"k": "ada", "blank": " "}[headers["x-key"]]) if headers else None
 
     custom = {"provider": "custom"}
     async with world.open(extensions=Extensions(identity=Keys()), identity=custom) as governor:
         assert (await governor.session("s", headers={"X-Key": "k"})).user_id == "ada"
-        with refused("IDENTITY_REQUIRED"):
-            await governor.session("s", headers={})
+        for headers in ({}, {"X-Key": "blank"}):
+            with refused("IDENTITY_REQUIRED"):
+                await governor.session("s", headers=headers)
         with refused("IDENTITY_INVALID"):
             await governor.session("t", user="bob", headers={"X-Key": "k"})
     with refused("CONFIG_INVALID", "Extensions"):

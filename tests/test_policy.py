@@ -4,6 +4,8 @@ import msgpack
 import pytest
 from support import MODELS, both_databases, call, config, outcome, refused, together
 
+from llm_governor import Harness
+
 pytestmark = [pytest.mark.anyio, both_databases]
 
 
@@ -69,6 +71,21 @@ async def test_an_empty_allow_list_never_widens_access(world, empty):
         with refused("CONFIG_INVALID", '"none"'):
             await governor.admin.update_user("ada", allow=empty)
         assert await outcome(await governor.session("s", user="ada")) == "q:b"
+
+
+async def test_a_bare_model_id_edits_the_active_providers_model(world):
+    harness = Harness(catalogue=lambda: {"q": ["m"]})
+    async with world.open(harness, models={"p:m": {}, "q:m": {}}) as governor:
+        await governor.admin.update_model("m", enabled=False)
+        rows = (await governor.admin.models())["rows"]
+    assert {row["route"]: row["enabled"] for row in rows} == {"p:m": True, "q:m": False}
+
+
+async def test_health_warns_of_an_allow_entry_that_names_no_model(world):
+    async with world.open(models={"p:large": {}}) as governor:
+        await governor.admin.update_user("ada", allow=["large", "p:lrage"])
+        (warning,) = (await governor.admin.health()).warnings
+    assert warning == "users.ada.allow: no model is named 'p:lrage'; did you mean 'p:large'?"
 
 
 async def test_an_export_imports_to_the_same_policy(world):

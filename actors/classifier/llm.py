@@ -8,9 +8,10 @@ import anyio
 import orjson
 from attrs import evolve
 
+from ...protocol.commands import Remember
 from ...protocol.errors import GovernorError
 from ...protocol.host import AuxiliaryCall
-from ...protocol.messages import Admit, Remember
+from ...protocol.messages import Admit
 from ...protocol.policy import Policy
 from ...protocol.values import COMPLEXITIES, Classification
 from ...storage import classifications

@@ -2,9 +2,10 @@
 
 from functools import partial
 
+from ...protocol.commands import Bind
 from ...protocol.errors import Code, GovernorError
 from ...protocol.host import Identity as Person
-from ...protocol.messages import Admit, Bind, OpenSession, ToIdentity
+from ...protocol.messages import Admit, OpenSession, ToIdentity
 from ..actor import Actor
 from .providers import lower_case
 

@@ -7,7 +7,7 @@ stopped it, if anything did. So nothing here can overspend, whatever other proce
 import anyio
 
 from ...protocol.errors import Code, Refusal
-from ...protocol.limits import Account, Balance, Hold, NoRoom, Standing, standing
+from ...protocol.limits import Account, Balance, Hold
 from ...protocol.messages import (
     Admit,
     Balances,
@@ -17,6 +17,7 @@ from ...protocol.messages import (
     Reservation,
     ToQuota,
 )
+from ...protocol.tally import NoRoom, Standing, standing
 from ..actor import CLOSING, Actor
 from ..system import System
 from . import obstacles

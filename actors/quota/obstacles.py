@@ -5,8 +5,9 @@ from zoneinfo import ZoneInfo
 
 from ...protocol.credits import format_credits
 from ...protocol.errors import Code, Refusal
-from ...protocol.limits import SPANS, NoRoom, TooFast, label, reset_time, span_of
+from ...protocol.limits import SPANS, label, reset_time, span_of
 from ...protocol.messages import Admit, Proposal
+from ...protocol.tally import NoRoom, TooFast
 from .holds import affordable_output
 
 

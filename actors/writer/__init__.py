@@ -5,9 +5,9 @@ from typing import Any
 
 import anyio
 
+from ...protocol.commands import ToWriter
 from ...protocol.errors import Code, GovernorError, Refusal
 from ...protocol.events import DecisionEvent, UsageEvent
-from ...protocol.limits import NoRoom, TooFast
 from ...protocol.messages import (
     Balances,
     Deferred,
@@ -18,9 +18,9 @@ from ...protocol.messages import (
     Reservation,
     Settle,
     Stage,
-    ToWriter,
     Wake,
 )
+from ...protocol.tally import NoRoom, TooFast
 from ...storage.admissions import Ruling, Verdict
 from ...storage.batch import Batch, Receipt
 from ..actor import Actor

@@ -10,8 +10,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args, get_ori
 from attrs import field, frozen
 
 from ..protocol import codec
+from ..protocol.commands import Note
 from ..protocol.errors import Code, GovernorError
-from ..protocol.messages import Note
 from ..protocol.policy import Policy
 from ..protocol.records import Act
 from ..protocol.schema import suggest

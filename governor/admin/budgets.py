@@ -6,9 +6,9 @@ from typing import Any
 
 from ..budgets import describe
 from ..protocol import schema
+from ..protocol.commands import Refund, TopUp
 from ..protocol.credits import MAX_GRANTED_NANOS, NANOS, scaled
 from ..protocol.limits import SPANS, Budgets, Limits, shared_budgets, span_of
-from ..protocol.messages import Refund, TopUp
 from ..protocol.policy import Policy
 from ..storage.listings import Page
 from .access import AUDIT, MANAGE, READ, invalid, needs

@@ -22,14 +22,8 @@ _COLUMNS = (
     *("time", "request_id", "fallback_index", "usage_kind", "parent_request_id", "user_id"),
     *("session_id", "turn", "step", "route_id", "routing_mode", "task_type", "state"),
     *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
-    *(
-        "reasoning_tokens",
-        "multiplier_ppm",
-        "weights",
-        "tokens_per_credit",
-        "credit_nanos",
-        "credits",
-    ),
+    *("reasoning_tokens", "multiplier_ppm", "weights", "tokens_per_credit"),
+    *("credit_nanos", "credits"),
     *("usage_missing", "estimated", "finish_kind", "error_code", "http_status", "latency_ms"),
 )
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")

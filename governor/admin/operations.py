@@ -8,9 +8,9 @@ from functools import partial
 
 from attrs import frozen
 
+from ..protocol.commands import Bind, Flush, Forget, Prune, Revoke
 from ..protocol.errors import GovernorError
 from ..protocol.host import Identity
-from ..protocol.messages import Bind, Flush, Forget, Prune, Revoke
 from ..protocol.records import OpenedSession
 from ..session import check_id
 from ..storage import files, policies, queries

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..config_file import load_config
 from ..protocol import edits
+from ..protocol.commands import ChangePolicy, RotateKey
 from ..protocol.credits import NANOS
 from ..protocol.limits import Balance, Limits
-from ..protocol.messages import ChangePolicy, RotateKey
 from ..protocol.policy import Policy
 from ..protocol.records import Act
 from ..storage import statistics

@@ -14,10 +14,11 @@ from ..protocol.circuits import Circuits
 from ..protocol.credits import NANOS
 from ..protocol.decision import CandidateSet
 from ..protocol.errors import Refusal
-from ..protocol.limits import Balance, Hold, NoRoom, Rate, Tally, TooFast, counted_toward
+from ..protocol.limits import Balance, Hold, counted_toward
 from ..protocol.messages import Admit, Classified, Proposal
 from ..protocol.policy import Policy
 from ..protocol.records import SessionState
+from ..protocol.tally import NoRoom, Rate, Tally, TooFast
 from ..protocol.values import AUTO, Classification, Prompt
 from ..storage import queries
 from ..storage.listings import Days

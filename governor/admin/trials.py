@@ -8,8 +8,9 @@ from ..actors.router.decide import Moment
 from ..actors.router.table import Table
 from ..config_file import load_config
 from ..protocol import edits
-from ..protocol.limits import Hold, NoRoom, TooFast
+from ..protocol.limits import Hold
 from ..protocol.messages import Proposal
+from ..protocol.tally import NoRoom, TooFast
 from ..protocol.values import AUTO, Prompt
 from ..storage import accounts
 from ..storage.sql import Db

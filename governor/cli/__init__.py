@@ -5,7 +5,7 @@ from io import TextIOWrapper
 
 import typer
 
-from . import budgets, harnesses, operating, policy, reports, setting_up
+from . import budgets, harnesses, lists, operating, policy, reports, setting_up
 
 app = typer.Typer(
     help="Govern an agent's model calls.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # formatting the help with Rich would double its time
 )
-for _group in (setting_up, policy, budgets, reports, operating, harnesses):
+for _group in (setting_up, policy, budgets, reports, lists, operating, harnesses):
     app.add_typer(_group.commands)
 
 

@@ -70,10 +70,8 @@ def refund(
     request_id: str, reason: _Reason = None, config: Config = None, database: Database = None
 ) -> None:
     """Give a request's charges back to its budgets."""
-    say(
-        f"Refunded {ask(config, database, 'refund', request_id=request_id, reason=reason):g} "
-        "credits."
-    )
+    credits = ask(config, database, "refund", request_id=request_id, reason=reason)
+    say(f"Refunded {credits:g} credits.")
 
 
 @commands.command()
@@ -86,7 +84,7 @@ def adjustments(
     as_json: Json = False,
 ) -> None:
     """List top-ups and refunds, newest first."""
-    from .views import more, table, when
+    from .views import credits_of, more, table, when
 
     page = ask(config, database, "adjustments", since=since, until=until, cursor=cursor)
     if as_json:
@@ -98,7 +96,7 @@ def adjustments(
             r["action"],
             r["name"] or r["kind"],
             r["period"],
-            r["credit_nanos"] / 10**9,
+            credits_of(r),
             r["reason"],
         )
         for r in page["rows"]

@@ -7,20 +7,19 @@ from typing import Annotated
 
 import typer
 
-from .options import DEFAULT_CONFIG, Database
+from .options import DEFAULT_CONFIG, ConfigFile, Database
 from .output import fail, reporting_errors, say
 
 commands = typer.Typer()
 dsh = typer.Typer(help="Govern DeepSeek Harness.", no_args_is_help=True)
 commands.add_typer(dsh, name="dsh")
 
-_File = Annotated[Path, typer.Option(help="The config file.")]
 _Home = Annotated[Path, typer.Option(envvar="DSH_HOME", help="DeepSeek Harness's home.")]
 
 
 @commands.command()
 def serve(
-    config: _File = DEFAULT_CONFIG,
+    config: ConfigFile = DEFAULT_CONFIG,
     database: Database = None,
     socket: Annotated[Path | None, typer.Option(help="A Unix socket, in place of stdio.")] = None,
     default_directory: Annotated[
@@ -64,7 +63,7 @@ def _changing_files() -> Iterator[None]:
 @dsh.command()
 def install(
     home: _Home,
-    config: _File = DEFAULT_CONFIG,
+    config: ConfigFile = DEFAULT_CONFIG,
     turn_max_tokens: Annotated[
         int, typer.Option(min=0, max=10**12, help="A task budget for each turn.")
     ] = 0,

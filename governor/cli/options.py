@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 DEFAULT_CONFIG = Path("governor.yml")
 
+ConfigFile = Annotated[Path, typer.Option(help="The config file.")]
 Config = Annotated[Path | None, typer.Option(help="The config file. By default, governor.yml.")]
 Database = Annotated[str | None, typer.Option(help="The ledger, in place of the config's.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -22,7 +23,7 @@ Since = Annotated[str | None, typer.Option(help="The first day, such as 2027-03-
 Until = Annotated[str | None, typer.Option(help="The last day. By default, today.")]
 User = Annotated[str | None, typer.Option(help="Only this user.")]
 Route = Annotated[str | None, typer.Option(help="Only this route.")]
-Limit = Annotated[int, typer.Option(help="Rows on a page, up to 200.")]
+Limit = Annotated[int | None, typer.Option(help="Rows on a page: 50 by default, 200 at most.")]
 Cursor = Annotated[str | None, typer.Option(help="Where an earlier page stopped.")]
 Changes = Annotated[
     list[str] | None,
@@ -61,7 +62,9 @@ def with_admin(
 
 
 def ask(config: Path | None, database: str | None, method: str, /, **arguments: Any) -> Any:
-    return with_admin(config, database, lambda admin: admin.call(method, arguments))
+    """An option that was left out takes the method's own default."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return with_admin(config, database, lambda admin: admin.call(method, given))
 
 
 def patch_of(changes: list[str] | None) -> dict[str, Any]:

@@ -64,10 +64,8 @@ def working(what: str) -> Iterator[Callable[[int], None]]:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-    columns, console = (
-        (SpinnerColumn(), "{task.description}", TimeElapsedColumn()),
-        Console(stderr=True),
-    )
+    columns = SpinnerColumn(), "{task.description}", TimeElapsedColumn()
+    console = Console(stderr=True)
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as progress:

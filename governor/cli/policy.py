@@ -95,7 +95,7 @@ def users(
     user: Annotated[str | None, typer.Argument(help="The user to change.")] = None,
     changes: Changes = None,
     revision: Revision = None,
-    limit: Limit = 50,
+    limit: Limit = None,
     cursor: Cursor = None,
     config: Config = None,
     database: Database = None,

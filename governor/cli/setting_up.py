@@ -6,12 +6,10 @@ from typing import Annotated
 import typer
 
 from . import operating
-from .options import DEFAULT_CONFIG, Json
+from .options import DEFAULT_CONFIG, ConfigFile, Json
 from .output import dump, fail, needing, reporting_errors, say, warn
 
 commands = typer.Typer()
-
-_File = Annotated[Path, typer.Option(help="The config file.")]
 
 
 @commands.command()
@@ -42,7 +40,7 @@ def demo(
 
 
 @commands.command()
-def init(config: _File = DEFAULT_CONFIG) -> None:
+def init(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Write a commented config file to start from."""
     try:
         with config.open("xb") as file:
@@ -53,7 +51,7 @@ def init(config: _File = DEFAULT_CONFIG) -> None:
 
 
 @commands.command()
-def check(config: _File = DEFAULT_CONFIG, as_json: Json = False) -> None:
+def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Check a config file, and list every problem in it."""
     from ..governor import check_config
     from ..protocol.catalogue import Catalogue

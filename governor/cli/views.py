@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ..protocol.credits import NANOS, PPM
 from .output import printable, say
 
 Json = Mapping[str, Any]
@@ -21,15 +22,15 @@ def text_of(value: Any) -> str:
         return ", ".join(map(text_of, value))
     if type(value) is float:
         return f"{value:,.6f}".rstrip("0").rstrip(".")
-    return (
-        "-"
-        if value is None
-        else f"{value:,}"
-        if type(value) is int
-        else str(value).lower()
-        if type(value) is bool
-        else str(value)
-    )
+    if type(value) is int:
+        return f"{value:,}"
+    if type(value) is bool:
+        return str(value).lower()
+    return "-" if value is None else str(value)
+
+
+def credits_of(row: Json) -> float:
+    return float(row["credit_nanos"] / NANOS)
 
 
 def percent(share: float | None) -> str:
@@ -75,13 +76,13 @@ def decision(found: Json) -> None:
     )
     for name, key in (("Also counts toward", "limits"), ("Stopped by", "stopped_by")):
         if found[key]:
-            say(f"{name}: {', '.join(found[key].split(chr(9)))}")
+            say(f"{name}: " + found[key].replace("\t", ", "))
     rows = [
         (
             c["route"],
             "chosen" if c["route"] == found["route_id"] else "candidate",
             c["quality"],
-            c["multiplier_ppm"] / 10**6,
+            c["multiplier_ppm"] / PPM,
         )
         for c in found["candidates"]
     ]
@@ -90,11 +91,8 @@ def decision(found: Json) -> None:
 
 
 def stats(report: Json) -> None:
-    counts, total, saving = (
-        "Requests>,Attempts>,Tokens>,Credits>",
-        report["total"],
-        report["saving"],
-    )
+    counts = "Requests>,Attempts>,Tokens>,Credits>"
+    total, saving = report["total"], report["saving"]
 
     def figures(row: Json) -> list[Any]:
         return [row["requests"], row["attempts"], row["tokens"], row["credits"]]

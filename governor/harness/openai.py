@@ -14,7 +14,8 @@ from ..protocol.host import AuxiliaryCall, Complete
 from ..session import Session
 from . import sdk
 from .apis import Api, chat, responses
-from .streaming import BlockingStream, Stream
+from .blocking_stream import BlockingStream
+from .streaming import Stream
 
 
 def govern(session: Session | blocking.Session, clients: Mapping[str, Any]) -> "GovernedOpenAI":

@@ -18,8 +18,9 @@ from ..blocking import drive
 from ..protocol.host import AuxiliaryCall
 from ..session import Session
 from .apis import Api, Body
+from .blocking_stream import BlockingStream
 from .messages import check_extra_body
-from .streaming import BlockingStream, Reader, Stream
+from .streaming import Reader, Stream
 
 _SELECTION = "(the session's selection)"
 

@@ -1,8 +1,7 @@
 """A provider's stream under the attempt loop, whatever its protocol."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, suppress
 from inspect import isasyncgen
 from types import AsyncGeneratorType
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
@@ -10,7 +9,6 @@ from typing import Any, Generic, Protocol, Self, TypeVar, cast
 import anyio
 
 from ..attempt import Attempt
-from ..blocking import drive
 
 E = TypeVar("E")
 
@@ -57,7 +55,7 @@ class _Live(list[tuple[Attempt, Any]]):
     closed = False
 
 
-class _Relay:
+class Relay:
     """What the async and the blocking stream share. The second runs the same coroutines through
     `drive`, and so has its own two ways to wait."""
 
@@ -114,7 +112,7 @@ class _Relay:
 
 
 async def _relay(
-    request: Any, open_stream: Opener, live: _Live, manner: type[_Relay]
+    request: Any, open_stream: Opener, live: _Live, manner: type[Relay]
 ) -> AsyncGenerator[Any]:
     """Yields None when the first response is open, and then the events."""
     async for attempt in request:
@@ -155,7 +153,7 @@ async def _relay(
                 await manner._hang_up(upstream)
 
 
-class Stream(_Relay, Generic[E]):
+class Stream(Relay, Generic[E]):
     """Settles its attempt and closes its response however the caller leaves it."""
 
     _loops = 0
@@ -165,8 +163,8 @@ class Stream(_Relay, Generic[E]):
         """The HTTP response of the current attempt."""
         return self._live[0][1].response
 
-    __anext__ = _Relay._next
-    close = aclose = _Relay._close
+    __anext__ = Relay._next
+    close = aclose = Relay._close
 
     def __aiter__(self) -> AsyncIterator[E]:
         return cast("AsyncIterator[E]", _Loop(self))
@@ -205,77 +203,3 @@ class _Loop(Generic[E]):
     def __del__(self) -> None:
         self._stream._loops -= 1
         self._stream._let_go()
-
-
-class BlockingStream(_Relay, Generic[E]):
-    @staticmethod
-    def _pull(upstream: Any) -> Callable[[], Awaitable[Any]]:
-        events = iter(upstream)
-
-        async def pull() -> Any:
-            if (event := next(events, None)) is None:
-                raise StopAsyncIteration
-            return event
-
-        return pull
-
-    @staticmethod
-    async def _hang_up(upstream: Any) -> None:
-        upstream.close()
-
-    @staticmethod
-    def _briefly() -> AbstractContextManager[object]:
-        return nullcontext()  # the client's own time-out is the bound
-
-    @property
-    def response(self) -> Any:
-        return _Response(self)
-
-    def __next__(self) -> E:
-        return next(self._read())
-
-    def __iter__(self) -> Iterator[E]:
-        return self._read(self._let_go)
-
-    def _read(self, on_leaving: Callable[[], None] = lambda: None) -> Iterator[E]:
-        following: Any = self._next if self._left else self._events.__anext__
-        try:
-            while True:
-                try:  # as `drive` does, but with no call for each event
-                    following().send(None)
-                except StopIteration as done:
-                    event = done.value
-                except StopAsyncIteration:
-                    return
-                yield event
-        finally:
-            on_leaving()
-
-    def close(self) -> None:
-        drive(self._close())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _let_go(self) -> None:
-        """The collector may call this on the governor's own thread, which must not block."""
-        if self._is_open:
-            self._closed = self._left = True
-            runtime = self._runtime
-            runtime.soon(lambda: runtime.clean_up(partial(anyio.to_thread.run_sync, self.close)))
-
-    __del__ = _let_go
-
-
-class _Response:
-    """The current attempt's HTTP response. The SDK's helpers close a stream by closing this."""
-
-    def __init__(self, stream: BlockingStream[Any]) -> None:
-        self._stream = stream
-        self.close = stream.close
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream._live[0][1].response, name)

@@ -1,9 +1,8 @@
 """Govern pydantic-ai, as a capability."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any, NoReturn, Self
 
 from pydantic_ai import RunContext
@@ -19,15 +18,14 @@ from pydantic_ai.models import Model, ModelRequestContext, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from ..attempt import Attempt
-from ..governor import Governor
-from ..protocol.errors import GovernorError, rival_owner
-from ..protocol.values import Usage
-from ..session import Session
-from .apis import conclude, cut_short, usage_including_cache
-from .callers import Callers, by_route
-from .messages import Conversation, check_extra_body
-from .streaming import opening
+from ...attempt import Attempt
+from ...governor import Governor
+from ...protocol.errors import GovernorError, rival_owner
+from ...session import Session
+from ..callers import Callers, by_route
+from ..messages import Conversation, check_extra_body
+from .history import plain, server_state
+from .replies import conclude_with, meter, take_note
 
 
 def govern(
@@ -94,14 +92,14 @@ class _Governed(AbstractCapability[Any]):
             for t in parameters.function_tools + parameters.output_tools
         ]
         conversation = Conversation(
-            _plain(messages), tools, getattr(messages[-1], "instructions", None)
+            plain(messages), tools, getattr(messages[-1], "instructions", None)
         )
         request = session.request(
             conversation.prompt,
             model=choice,
             max_output_tokens=settings.get("max_tokens"),
             providers=self.models,
-            tied_to=_server_state(messages, settings) or conversation.tie,
+            tied_to=server_state(messages, settings) or conversation.tie,
         )
         self.attempts = aiter(request)
         return await anext(self.attempts)
@@ -182,8 +180,8 @@ class _Metered(WrapperModel):
             settings,
         ):
             response = await self.wrapped.request(messages, settings, model_request_parameters)
-            _take_note(attempt, response)
-            _conclude(attempt, response)
+            take_note(attempt, response)
+            conclude_with(attempt, response)
         return response
 
     @asynccontextmanager
@@ -203,151 +201,12 @@ class _Metered(WrapperModel):
                 messages, settings, model_request_parameters, run_context
             ) as stream,
         ):
-            stream.__class__ = _unpeeking(type(stream))
-            events = stream._get_event_iterator
-            stream._get_event_iterator = lambda: _watch(attempt, stream, events())  # type: ignore[method-assign]
-            close = stream.close_stream
-
-            async def cancel() -> None:
-                """A run's own `cancel()` comes here, and leaves `stream.cancelled` unset."""
-                if not attempt.ended:
-                    _take_note(attempt, stream.get())
-                    attempt.abandon()
-                await close()
-
-            stream.close_stream = cancel  # type: ignore[method-assign]
+            meter(attempt, stream)
             try:
                 yield stream
             finally:
                 if not attempt.ended:
-                    _take_note(attempt, stream.get())
+                    take_note(attempt, stream.get())
 
     async def compact_messages(self, *_: Any, **__: Any) -> NoReturn:
         raise UserError("a provider's own compaction cannot be governed")
-
-
-@cache
-def _unpeeking(kind: Any) -> Any:
-    """To allow a fallback, pydantic-ai peeks at a stream's first event. What it peeks with then
-    costs a turn of the loop for each later event, so those are read from beneath it."""
-
-    def events(stream: StreamedResponse) -> AsyncIterator[Any]:
-        found: AsyncIterator[Any] = kind.__aiter__(stream)
-        return past_the_first(found) if hasattr(found, "peek") else found
-
-    async def past_the_first(peeked: Any) -> AsyncIterator[Any]:
-        async with aclosing(peeked):
-            if (event := await anext(peeked, None)) is not None:
-                yield event
-                async for event in peeked.source:
-                    yield event
-
-    return type(kind.__name__, (kind,), {"__aiter__": events})
-
-
-async def _watch(attempt: Attempt, stream: StreamedResponse, events: Any) -> AsyncIterator[Any]:
-    reader = _EventReader(attempt, stream)
-    async with aclosing(events):
-        for event in await opening(events.__anext__, reader):
-            yield event
-        async for event in events:
-            reader.read(event)
-            yield event
-    reader.end()
-
-
-class _EventReader:
-    has_output = finished = False
-
-    def __init__(self, attempt: Attempt, stream: StreamedResponse) -> None:
-        self._attempt, self._stream = attempt, stream
-
-    def read(self, event: Any) -> bool:
-        known = getattr(
-            getattr(event, "delta", None) or getattr(event, "part", None), "__dict__", {}
-        )
-        if said := (
-            known.get("content_delta")
-            or known.get("content")
-            or known.get("args_delta")
-            or known.get("tool_name")
-        ):
-            self.has_output = True
-            self._attempt.output(str(said))
-        return True
-
-    def end(self) -> None:
-        if self._attempt.ended:
-            return
-        response = self._stream.get()
-        _take_note(self._attempt, response)
-        # It calls any end a "stop". Only the provider's own word, in the details, shows a real one.
-        details = response.provider_details or ()
-        if self._stream.provider_url is not None and "finish_reason" not in details:
-            raise cut_short()
-        _conclude(self._attempt, response)
-
-
-def _conclude(attempt: Attempt, response: ModelResponse) -> None:
-    said = any(part.part_kind != "text" or part.content for part in response.parts)
-    paused = response.state == "suspended"
-    conclude(attempt, response.finish_reason, said or paused, bool(response.tool_calls))
-
-
-def _take_note(attempt: Attempt, response: ModelResponse) -> None:
-    attempt.tie(*(getattr(part, "signature", None) for part in response.parts))
-    if (response.provider_response_id or "").startswith("resp_"):
-        attempt.tie(response.provider_response_id)
-    if usage := _usage(response.usage):
-        attempt.report(usage)
-
-
-def _usage(usage: Any) -> Usage | None:
-    if not (usage.input_tokens or usage.output_tokens):
-        return None
-    reasoning = usage.details.get("reasoning_tokens") or getattr(
-        usage, "output_reasoning_tokens", 0
-    )
-    return usage_including_cache(
-        usage.input_tokens,
-        usage.output_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-        reasoning,
-    )
-
-
-def _server_state(messages: Sequence[ModelMessage], settings: Mapping[str, Any]) -> str | None:
-    token: str | None = settings.get("openai_previous_response_id") or settings.get(
-        "openai_conversation_id"
-    )
-    if token != "auto":
-        return token
-    ids = (m.provider_response_id for m in reversed(messages) if isinstance(m, ModelResponse))
-    return next(filter(None, ids), None)
-
-
-def _plain(messages: Sequence[ModelMessage]) -> Iterator[dict[str, Any]]:
-    for message in messages:
-        for part in message.parts:
-            kind, content = part.part_kind, getattr(part, "content", None)
-            if isinstance(message, ModelResponse):
-                signed = {"type": "thinking", "signature": getattr(part, "signature", None)}
-                said = [
-                    content if isinstance(content, str) else getattr(part, "args", None),
-                    signed,
-                ]
-                yield {"role": "assistant", "content": said}
-            else:
-                role = {"user-prompt": "user", "system-prompt": "system"}.get(kind, "tool")
-                pieces = content if isinstance(content, list | tuple) else [content]
-                yield {"role": role, "content": list(map(_block, pieces))}
-
-
-def _block(piece: Any) -> Any:
-    if isinstance(piece, str) or not hasattr(piece, "kind"):
-        return piece if isinstance(piece, str) else {"value": piece}
-    if isinstance(text := getattr(piece, "content", None), str):
-        return text
-    is_image = piece.kind == "image-url" or getattr(piece, "is_image", False)
-    return {"type": "image" if is_image else "file"}
