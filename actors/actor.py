@@ -69,7 +69,10 @@ class Actor(Generic[M]):
     def turn_down(self, message: M, refusal: Refusal) -> None:
         """Refuse on the record: a request goes on to the router, which writes its decision."""
         if isinstance(message, Admit):
-            self.system.router.send(Classified(message, message.classification or UNKNOWN, refusal))
+            # The step after this one inherits from its decision.
+            turn = message.previous if message.prompt.tool_result else None
+            kind = message.classification or (turn.classification if turn else UNKNOWN)
+            self.system.router.send(Classified(message, kind, refusal))
         elif isinstance(message, Classified):
             self.system.router.send(evolve(message, refusal=refusal))
         else:

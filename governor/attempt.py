@@ -133,7 +133,9 @@ class Attempt:
         `finish` is why it stopped: `stop`, `length`, `tool_calls` or `content_filter`.
         """
         if self._phase is not Phase.RUNNING and not self._runtime.system.closing:
-            raise RuntimeError("report usage inside `async with attempt`, or it cannot be billed")
+            raise RuntimeError(
+                "report usage inside the `with attempt` block, or it cannot be billed"
+            )
         if usage is not None:
             if not isinstance(usage, Usage):
                 raise TypeError(f"report() takes a Usage or None, not {type(usage).__name__}")
@@ -166,6 +168,8 @@ class Attempt:
         if isinstance(error, Exception):
             now = self._runtime.system.clock.now() / 1000
             failure = understand(error, now, own_timeout=self.own_timeout)
+        elif error is None and not self._meter.answered:
+            self._runtime.warn_once("an attempt cost nothing, as attempt.report() was never called")
         earlier = self._retry
         stored = self._settle(self._bill(error, failure), failure)
         try:
@@ -192,9 +196,8 @@ class Attempt:
         meter, decision = self._meter, self.decision
         cancelled = error is not None and not isinstance(error, Exception)
         # A provider that fails has said all that it will. A caller that leaves cuts it short.
-        provider_failed = failure is not None and not failure.own_deadline
-        left = cancelled or isinstance(error, TimeoutError)
-        final = provider_failed or meter.is_final(cancelled=left)
+        provider_failed = failure is not None and not (failure.own_deadline and failure.sent)
+        final = provider_failed or meter.is_final(cancelled=cancelled or failure is not None)
         usage = (meter.usage or NO_USAGE) if final else meter.estimate(self._context_tokens)
         state: AttemptState = "completed" if final and not cancelled else "cancelled"
         if isinstance(error, Exception):

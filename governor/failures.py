@@ -44,6 +44,7 @@ _FINAL = {
     "content_policy_violation",
 }
 _KNOWN = _OUT_OF_FUNDS | _TRANSIENT | _FINAL
+_MOST_WRAPPERS = 5
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 # By package and class name. The nearest base class that is listed decides.
@@ -104,12 +105,27 @@ def understand(error: BaseException, now: float, *, own_timeout: bool) -> Failur
         return Failure(True, code=kind)
     # `fail_after` and `asyncio.timeout` raise while they handle the cancellation that they caused.
     scoped = error.__context__ is not None and not isinstance(error.__context__, Exception)
-    return Failure(True, code="timeout", own_deadline=own_timeout or scoped or kind == "deadline")
+    own = own_timeout or scoped or kind == "deadline"
+    return Failure(True, code="timeout", own_deadline=own, sent=not _never_connected(error))
+
+
+def _never_connected(error: BaseException) -> bool:
+    """Each layer above the HTTP client wraps its time-out in one of its own."""
+    cause: BaseException | None = error
+    for _ in range(_MOST_WRAPPERS):
+        if type(cause).__name__ in ("ConnectTimeout", "PoolTimeout"):
+            return True
+        cause = cause.__cause__ if cause is not None else None
+    return False
 
 
 def known_failure(code: object) -> ProviderError:
     """For a failure that a provider reports inside an ordinary reply."""
     return ProviderError(code=str(code) if str(code) in _KNOWN else "unknown")
+
+
+def is_transient(code: str) -> bool:
+    return _failure(None, code, None).retryable
 
 
 def _from_sdk(error: BaseException, now: float) -> Failure:

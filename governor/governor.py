@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import Any, NoReturn
 
 import anyio
 from attrs import evolve
@@ -100,7 +101,23 @@ def open_governor(
     overrides its `storage`.
     `clock` returns an aware datetime, and is the source of every wall time.
     """
-    return _open(lambda: load_config(config), database, harness, extensions, clock)
+    return _Opening(_open(lambda: load_config(config), database, harness, extensions, clock))
+
+
+class _Opening(AbstractAsyncContextManager[Governor]):
+    def __init__(self, opened: AbstractAsyncContextManager[Governor]) -> None:
+        self._opened = opened
+
+    async def __aenter__(self) -> Governor:
+        return await self._opened.__aenter__()
+
+    async def __aexit__(self, *ending: Any) -> bool | None:
+        return await self._opened.__aexit__(*ending)
+
+    def __enter__(self, *_: object) -> NoReturn:
+        raise TypeError("use `async with`, or else llm_governor.blocking.open_governor")
+
+    __exit__ = __enter__
 
 
 @asynccontextmanager
@@ -149,6 +166,8 @@ async def _open(
     error: BaseException | None = None
     try:
         await ledger.open(loaded)
+        if ledger.store.made_directory:  # as a misspelt path would, with every quota unspent
+            log.warning("made a new ledger, in a new directory: %s", ledger.name)
         async with anyio.create_task_group() as tasks:
             runtime = Runtime(system, tasks)
             system.consult = partial(consult, runtime)

@@ -5,8 +5,10 @@ two calls. Here all the calls that are waiting share one wake-up.
 """
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from inspect import iscoroutine
 from typing import Any
@@ -28,6 +30,10 @@ class _Call:
         self.pending = threading.Lock()
         self.pending.acquire()
 
+    def start(self) -> None:
+        self.task = asyncio.create_task(self.run(), context=self.context)
+        self.task.add_done_callback(self.finish)
+
     async def run(self) -> None:
         result = self.work()
         self.value = await result if iscoroutine(result) else result
@@ -48,9 +54,19 @@ class Portal:
         self._guard = threading.Lock()
         self._waiting: list[_Call] = []
         self._closed = False
+        self._collector: int | None = None  # the thread that is collecting garbage
+        gc.callbacks.append(self._note_collection)
+
+    def _note_collection(self, phase: str, _: object) -> None:
+        self._collector = threading.get_ident() if phase == "start" else None
 
     def call(self, work: Callable[[], Any]) -> Any:
         call = _Call(work)
+        if self._collector == threading.get_ident():
+            # A finalizer runs in the middle of anything, perhaps the very work that it would await.
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(call.start)
+            return None
         with self._guard:
             if self._closed:
                 raise CLOSING.error()
@@ -73,9 +89,9 @@ class Portal:
         with self._guard:
             calls, self._waiting = self._waiting, []
         for call in calls:
-            call.task = self._loop.create_task(call.run(), context=call.context)
-            call.task.add_done_callback(call.finish)
+            call.start()
 
     def close(self) -> None:
         with self._guard:
             self._closed = True
+        gc.callbacks.remove(self._note_collection)

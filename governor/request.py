@@ -44,7 +44,7 @@ async def _pinned(request: Request) -> Request:
     runtime, reach, key = request.cursor.runtime, request.providers, tie_key(request.tied_to or "")
     providers = {split_route(name)[0] for name in reach or ()}
     route = providers.pop() if len(providers) == 1 else None
-    route = await runtime.read(lambda db: ties.route_of(db, key)) or route
+    route = await runtime.read(lambda db: ties.route_of(db, key), admitting=True) or route
     if route is None:
         name = request.model or (
             request.cursor.state.selection_mode != AUTO and request.cursor.state.manual_route
@@ -89,8 +89,9 @@ class Attempts:
         self._place = None  # whatever is raised below ends the loop
         if last is not None:
             if last._phase is not Phase.ENDED:
-                self._withdraw(last)
-                raise RuntimeError("make the call inside `async with attempt:`")
+                if last._phase is Phase.OFFERED:
+                    last.abandon()
+                raise RuntimeError("make the call inside the `with attempt` block")
             retry = last._retry
             if retry is None:
                 raise StopAsyncIteration
@@ -178,11 +179,13 @@ class Attempts:
             attempt.abandon()
 
     @staticmethod
-    def _withdraw(attempt: Attempt) -> None:
+    def _forgotten(attempt: Attempt) -> None:
         if attempt._phase is Phase.OFFERED:
+            why = "an attempt was never entered; if its call was made, it was not billed"
+            attempt._runtime.warn_once(why)
             attempt.abandon()
 
     def __del__(self) -> None:
         attempt = self._attempt
         if attempt is not None and attempt._phase is Phase.OFFERED:
-            attempt._runtime.soon(lambda: Attempts._withdraw(attempt))
+            attempt._runtime.soon(lambda: Attempts._forgotten(attempt))

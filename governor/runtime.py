@@ -22,6 +22,7 @@ from .storage.sql import Db
 T = TypeVar("T")
 
 _FLUSH_TRIES = 3
+_MOST_WARNINGS = 20
 
 
 class OpenAttempt(Protocol):
@@ -34,10 +35,12 @@ class Runtime:
         self.supervisor = Supervisor(system)
         self.replies = system.replies
         self.attempts: set[OpenAttempt] = set()
+        self.streams: dict[int, object] = {}  # held from their start to their end
         self.idle: anyio.Event | None = None
         system.background = tasks
         self._host = current_token()
         self._closed = False
+        self._warned: set[str] = set()
         self._room = system.settings.runtime.max_in_flight
 
     def expect(self, request_id: str | None = None) -> Future[T]:
@@ -66,10 +69,16 @@ class Runtime:
         self.system.classifier.send(Classify(reply, prompt))
         return await reply.get()
 
-    async def read(self, query: Callable[[Db], T]) -> T:
+    async def read(self, query: Callable[[Db], T], *, admitting: bool = False) -> T:
         if self.system.closing:
             raise CLOSING.error()
-        return await self.system.ledger.read(query)
+        return await self.system.ledger.read(query, admitting=admitting)
+
+    def warn_once(self, message: str) -> None:
+        """Of a likely slip in the host's code, which would otherwise go unnoticed."""
+        if message not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(message)
+            log.warning("%s", message)
 
     def soon(self, callback: Callable[[], object]) -> None:
         """For finalizers, which may run on any thread and in the middle of anything."""

@@ -15,12 +15,16 @@ from .protocol.limits import Limits
 from .protocol.messages import Errand, OpenSession
 from .protocol.policy import Policy
 from .protocol.records import OpenedSession, SessionState
+from .protocol.routes import split_route
+from .protocol.schema import suggest
 from .protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_blank, is_id
 from .request import Request
 from .runtime import Runtime
 from .storage import policies
 from .storage.sql import Db
 from .task import Task
+
+_CHECKED_REACHES = 100
 
 
 class Sessions:
@@ -29,6 +33,20 @@ class Sessions:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._cursors: WeakValueDictionary[str, Cursor] = WeakValueDictionary()
+        self.reaches: set[frozenset[str]] = set()
+
+    def check_reach(self, reach: frozenset[str]) -> None:
+        """A misspelt provider would quietly leave its models out."""
+        system = self._runtime.system
+        if len(self.reaches) < _CHECKED_REACHES:
+            self.reaches.add(reach)
+            routes = system.catalogue.merge(system.ledger.policy.models)
+            known = {*routes, *(split_route(route)[0] for route in routes)}
+            for name in sorted(reach - known, key=str):
+                advice = suggest(str(name), known)
+                self._runtime.warn_once(
+                    f"the policy has no model for the provider {name!r}{advice}"
+                )
 
     async def open(
         self,
@@ -123,6 +141,8 @@ class Session:
         if isinstance(providers, str):
             raise TypeError("providers must be a collection of names, not one str")
         reach = None if providers is None else frozenset(providers)
+        if reach and reach not in self._sessions.reaches:
+            self._sessions.check_reach(reach)
         errand = None
         if usage_kind != CONVERSATION:
             if not is_id(usage_kind):

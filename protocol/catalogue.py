@@ -1,15 +1,12 @@
 """The harness's live providers and models, and how they combine with policy."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
 
 from attrs import evolve, field, frozen
 
 from .policy import DEFAULT_CAPABILITIES, ModelPolicy, Policy
 from .routes import RouteNames, split_route
 from .values import check_count, is_id
-
-_MOST_WARNINGS = 10
 
 
 @frozen
@@ -50,16 +47,6 @@ class Catalogue:
 
     def names(self, policy: Policy) -> RouteNames:
         return RouteNames(self.merge(policy.models), self.providers)
-
-    def unmatched(self, policy: Policy) -> list[str]:
-        """Warnings of `allow` entries that grant nothing. A harness may have them later."""
-        names = self.names(policy)
-        entries = {entry: name for name, user in policy.users.items() for entry in user.allow or ()}
-        wrong = ((entry, name) for entry, name in entries.items() if not names.readings(entry))
-        return [
-            f"users.{name}.allow: no model is named {entry!r}{names.suggestion(entry)}"
-            for entry, name in islice(wrong, _MOST_WARNINGS)
-        ]
 
     def merge(self, configured: Mapping[str, ModelPolicy]) -> Mapping[str, ModelPolicy]:
         listed = {

@@ -6,13 +6,14 @@ key back to its default.
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import attrs
 from attrs import evolve
 
 from . import codec, schema
 from .catalogue import Catalogue
+from .errors import Code, GovernorError
 from .policy import ModelPolicy, Policy, Rules, UserPolicy, route_name
 from .schema import Place
 
@@ -91,6 +92,17 @@ def user(name: str, patch: Mapping[str, Any]) -> Edit:
         entry = _patched(policy.users.get(user_id, UserPolicy()), patch, place)
         place.check(_SOURCE)
         return evolve(policy, users={**policy.users, user_id: entry})
+
+    return edit
+
+
+def removal(kind: Literal["models", "users"], name: str) -> Edit:
+    def edit(policy: Policy) -> Policy:
+        table = dict(getattr(policy, kind))
+        if table.pop(name, None) is None:
+            why = f"`{kind}` has no {name!r}{schema.suggest(name, table)}"
+            raise GovernorError(Code.CONFIG_INVALID, why)
+        return evolve(policy, models=table) if kind == "models" else evolve(policy, users=table)
 
     return edit
 

@@ -108,6 +108,7 @@ class Failure:
     retry_after: float | None = None  # seconds; NaN if the provider named a wait but no valid one
     out_of_funds: bool = False
     own_deadline: bool = False  # the caller's time-out, which says nothing about the route
+    sent: bool = True  # or else it was still waiting for a connection
 
     def __str__(self) -> str:
         return f"status {self.status or 'none'}, code {self.code or 'none'}"

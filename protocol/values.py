@@ -75,6 +75,7 @@ class Prompt:
 
     text: str = field(default="", repr=False)
     images: bool = field(default=False, kw_only=True)
+    earlier_images: bool = field(default=False, kw_only=True)
     tools: bool = field(default=False, kw_only=True)
     tool_result: bool = field(default=False, kw_only=True)
     hint: TaskType | None = field(default=None, kw_only=True)
@@ -87,6 +88,11 @@ class Prompt:
             raise ValueError(f"hint must be one of {', '.join(TASK_TYPES)}")
         if self.context_tokens is not None:
             check_count("context_tokens", self.context_tokens)
+
+    @property
+    def needs_vision(self) -> bool:
+        """An earlier turn's image is sent again, but says nothing of this turn's task."""
+        return self.images or self.earlier_images
 
     @property
     def size(self) -> int:

@@ -97,6 +97,8 @@ class Answer(Settle):
 class Cancel(Frame):
     """Has the id of what it cancels, which is then answered no more."""
 
+    sent: bool = True  # False: if an attempt is on its way, its call will not be made
+
 
 @frozen
 class Select(Frame):

@@ -20,11 +20,12 @@ from .store import Store
 from .thread import Connection, Job, StorageThread
 
 T = TypeVar("T")
+Readers = asyncio.LifoQueue[Connection]  # the idle ones
 
 _SWEEP_SECONDS = 1.0
 _PRUNE_SECONDS = 60.0
 _FOLD_ROWS_IN_A_FILE = 100  # where a step costs no round trips
-_READERS = 3  # so that a long report does not hold up a short read
+_REPORT_READERS = 3  # so that a long report does not hold up a short one
 
 
 class Ledger:
@@ -50,7 +51,8 @@ class Ledger:
         self._opening: Job[None] | None = None
         self._closing: Job[None] | None = None
         self._connections: list[Connection] = []  # the writer first
-        self._idle_readers: asyncio.LifoQueue[Connection] = asyncio.LifoQueue()
+        self._for_reports: Readers = asyncio.LifoQueue()
+        self._for_requests: Readers = asyncio.LifoQueue()
 
     async def open(self, config: Config) -> None:
         """Call `close` afterwards, also if this fails or is cancelled."""
@@ -65,12 +67,15 @@ class Ledger:
         self._writer.post(lambda db: job.finish(partial(self._explaining, work, db)))
         return job
 
-    async def read(self, query: Callable[[Db], T]) -> T:
+    async def read(self, query: Callable[[Db], T], *, admitting: bool = False) -> T:
+        """`admitting`: a request waits for this, so it has a connection that no report uses."""
+
         def on_one_snapshot(db: Db) -> T:
             with db.transaction(write=False):
                 return query(db)
 
-        return await self._thread.submit(self._read(on_one_snapshot)).result()
+        readers = self._for_requests if admitting else self._for_reports
+        return await self._thread.submit(self._read(readers, on_one_snapshot)).result()
 
     async def close(self) -> None:
         """If this is cancelled, call it again."""
@@ -114,8 +119,8 @@ class Ledger:
     async def _open(self, config: Config, now: int) -> None:
         self._writer = await self._connect(write=True)
         await self._run(self._writer, lambda db: self._prepare(db, config, now))
-        for _ in range(_READERS):
-            self._idle_readers.put_nowait(await self._connect(write=False))
+        for readers in (self._for_requests, *[self._for_reports] * _REPORT_READERS):
+            readers.put_nowait(await self._connect(write=False))
         if self.store.heartbeat:
             beating = asyncio.create_task(self._beat(self.store.heartbeat))
             self._resources.push_async_callback(asyncio.wait, [beating])
@@ -128,14 +133,14 @@ class Ledger:
             with suppress(GovernorError):
                 await self._run(self._writer, lambda db: self._commit(db, Batch(self._now())))
 
-    async def _read(self, query: Callable[[Db], T]) -> T:
-        reader = await self._idle_readers.get()
+    async def _read(self, readers: Readers, query: Callable[[Db], T]) -> T:
+        reader = await readers.get()
         try:
             if self._closing is not None:
                 raise self.store.unavailable("is closed")
             return await self._run(reader, query)
         finally:
-            self._idle_readers.put_nowait(reader)
+            readers.put_nowait(reader)
 
     def _prepare(self, db: Db, config: Config, now: int) -> None:
         store = self.store

@@ -21,6 +21,7 @@ def _where(condition: str, value: str) -> str:
     return f"CASE WHEN {condition} THEN {value} ELSE 0 END"
 
 
+_ANSWERED = "(state = 'completed' OR first_output_ms IS NOT NULL)"
 _SENT = "state != 'not_dispatched'"
 _SHARED = {
     "requests": _count(f"{_ORDINARY} AND fallback_index = 0 AND {_SENT}"),
@@ -39,7 +40,8 @@ ROUTE_MEASURES = {
     "completed": _count("state = 'completed'"),
     "fallbacks": _count("fallback_index > 0"),
     "first_fallbacks": _count("fallback_index = 1"),
-    "unmeasured": _count("state = 'completed' AND usage_missing = 1"),
+    "answered": _count(_ANSWERED),
+    "unmeasured": _count(f"{_ANSWERED} AND usage_missing = 1"),
     "latency_ms": _where("state = 'completed'", "latency_ms"),
     "baseline_nanos": _where(_ORDINARY, "baseline_nanos"),
     "quality": _where(_SERVED, "coalesce(quality, 0)"),

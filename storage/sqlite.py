@@ -24,6 +24,7 @@ class SqliteStore(Store):
 
     def connect(self, *, write: bool) -> Db:
         if self._create:
+            self.made_directory |= not self.path.parent.exists()
             files.create_private_file(self.path)
         elif not self.path.exists():
             raise self._missing()

@@ -41,7 +41,7 @@ def _saving(auto: Json) -> Json:
     hidden = None
     if auto["requests"] < MIN_SAMPLES:
         hidden = "too_few_samples"
-    elif auto["unmeasured"] > MAX_UNMEASURED * auto["completed"]:
+    elif auto["unmeasured"] > MAX_UNMEASURED * auto["answered"]:
         hidden = "usage_missing"
     cost = None if hidden else _share(auto["nanos"], auto["baseline_nanos"])
     return {

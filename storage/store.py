@@ -19,6 +19,7 @@ class Store(ABC):
     owner: str
     """This governor, as its holds name it."""
     faults: tuple[type[Exception], ...]
+    made_directory = False
     heartbeat: float | None = None
     """The most seconds between commits, if they are how others know that it is alive."""
 

@@ -121,7 +121,7 @@ async def test_a_refusal_calls_no_provider(start, simulator, streamed):
 
 @pytest.mark.parametrize("fault", ["error", "close", "drop"])
 async def test_a_stream_that_fails_before_output_is_replaced(name, start, world, simulator, fault):
-    code = "overloaded_error" if "anthropic" in name else "server_error"
+    code = "overloaded_error" if "anthropic" in name else "server_is_overloaded"
     simulator.once("a", Reply(fault=fault, code=code))
     async with start() as driver:
         assert await answer(driver, True) == TEXT

@@ -2,14 +2,16 @@ import csv
 import io
 import json
 import stat
+import threading
 
+import anyio
 import pytest
-from support import MODELS, World, both_databases, call, config, outcome, refused, together
+from support import MODELS, World, both_databases, call, config, outcome, refused, together, until
 
 from llm_governor import Harness, Principal, Prompt, ProviderError, Usage, open_admin
 from llm_governor.admin import AUDIT, CAPABILITIES, MANAGE, READ, exports
 from llm_governor.admin.access import METHODS
-from llm_governor.storage import listings
+from llm_governor.storage import listings, statistics
 
 pytestmark = [pytest.mark.anyio, both_databases]
 
@@ -28,6 +30,8 @@ MATRIX = {
         "update_model": {"route": "p:a"},
         "update_user": {"user_id": "ada"},
         "update_routing": {},
+        "remove_model": {"route": "p:a"},
+        "remove_user": {"user_id": "ada"},
         "import_policy": {"config": config()},
         "rotate_classifier_key": {},
         "bind": {"session_id": "s", "user_id": "ada"},
@@ -112,6 +116,32 @@ async def test_the_saving_counts_the_classifier_and_hides_when_it_would_mislead(
         await together(11, lambda: call(session, usage=None))
         saving = (await g.admin.stats())["saving"]
         assert (saving["hidden"], saving["estimated_credit_saving"]) == ("usage_missing", None)
+
+
+async def test_an_answer_that_was_cut_off_counts_as_lacking_usage(world):
+    async with world.open(models=TIERS, credits=ROOMY) as governor:
+        session = await governor.session("s")
+        await together(100, lambda: call(session))
+        for _ in range(6):
+            assert (await governor.admin.stats())["saving"]["hidden"] is None
+            with pytest.raises(KeyError):
+                async for attempt in session.request("hello"):
+                    async with attempt:
+                        attempt.output("some")
+                        raise KeyError
+        assert (await governor.admin.stats())["saving"]["hidden"] == "usage_missing"
+
+
+async def test_slow_reports_do_not_hold_up_a_tied_request(world, monkeypatch):
+    gate, entered = threading.Event(), []
+    monkeypatch.setattr(statistics, "report", lambda *_: (entered.append(1), gate.wait(30)))
+    async with world.open() as governor, anyio.create_task_group() as tasks:
+        for _ in range(4):
+            tasks.start_soon(governor.admin.stats)
+        await until(governor, lambda: len(entered) == 3)
+        await call(await governor.session("s"), model="p:a", tied_to="resp_1")
+        assert len(entered) == 3
+        gate.set()
 
 
 @pytest.mark.parametrize("scanned", [3, 300_000])

@@ -1,3 +1,4 @@
+import gc
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +7,7 @@ import pytest
 from adapters import clients
 from support import config, refused
 
-from llm_governor import GovernorError, Principal, ProviderError, Usage, blocking
+from llm_governor import GovernorError, Harness, Principal, ProviderError, Usage, blocking
 from llm_governor.harness import anthropic, openai
 from llm_governor.simulator import Reply
 
@@ -93,3 +94,31 @@ def test_a_narrowed_admin_and_a_subscription_block_too(world):
         with refused("QUOTA_EXCEEDED"):
             next(iter(governor.session("s", user="ada").request("hello")))
         assert next(iter(events)).decision.error_code == "QUOTA_EXCEEDED"
+
+
+@pytest.mark.parametrize("dropped", ["stream", "generator"])
+def test_what_the_collector_finalizes_on_the_governors_thread_is_settled(world, simulator, dropped):
+    def generator():
+        for attempt in session.request("hello"):
+            with attempt:
+                attempt.output("some")
+                yield
+
+    async def catalogue():
+        gc.collect()
+        return {"p": []}
+
+    options = {"database": world.path, "harness": Harness(catalogue=catalogue)}
+    with (
+        blocking.open_governor(config(), **options) as g,
+        clients("chat", simulator.url, True) as sdk,
+    ):
+        session = g.session("s")
+        create = openai.govern(session, {"p": sdk}).chat.completions.create
+        cycle = [create(messages=HELLO, stream=True) if dropped == "stream" else generator()]
+        cycle.append(cycle)
+        next(cycle[0])
+        del cycle
+        while not world.usage():
+            g.refresh_catalogue()
+    assert [(row["state"], row["estimated"]) for row in world.usage()] == [("cancelled", 1)]

@@ -87,7 +87,35 @@ def test_changing_policy(world, request_id):
     assert "users.007" in run("import", input="n\n", code=1)
     assert json.loads(run("routing", "--json"))["fallback"]["max_attempts"] == 3
     assert "revision 4" in run("import", input="y\n")
-    assert "No difference" in run("import")
+    assert "The ledger has this policy" in run("import")
+
+
+def test_a_likely_slip_is_warned_of_and_can_be_taken_back(request_id):
+    def warnings(*words):
+        return CliRunner().invoke(app, words).stderr
+
+    assert "did you mean 'acme:small'" in warnings("models", "acme:smal", "--set", "multiplier=3")
+    run("models", "acme:smal", "--remove")
+    assert "no model is named 'acme:smal'" in warnings("users", "b", "--set", "allow=[acme:smal]")
+    assert "'opps' has no budget" in warnings("users", "b", "--set", "groups=[opps]")
+    assert "is the name right" in warnings("top-up", "-1", "--user", "B")
+    run("users", "b", "--set", "monthly_credits=0")
+    assert "above 0 first" in run("top-up", "1", "--user", "b", code=2)
+    run("users", "b", "--remove")
+    assert "`users` has no 'b'" in run("users", "b", "--remove", code=2)
+    assert "The ledger has this policy" in run("import")
+    assert run("--version").startswith("llm-governor ")
+
+
+def test_a_command_finds_deepseek_harnesss_ledger_or_refuses_to_guess(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DSH_HOME", str(tmp_path / "home"))
+    (tmp_path / "governor.yml").write_text("models: {p:a: {}}")
+    run("dsh", "install")
+    run("import", "--yes")
+    assert list(tmp_path.rglob("*.db")) == [tmp_path / "home/llm-governor/governor.db"]
+    run("import", "--yes", "--database", "governor.db")
+    assert "has two ledgers" in run("users", code=2)
 
 
 def test_whatif_export_backup_and_exit_codes(world, request_id):
@@ -115,7 +143,7 @@ def test_budgets_and_adjustments(request_id):
 
 def test_binding_and_a_policy_that_goes_out_and_in_again(world, request_id):
     assert "is bound to bob" in run("bind", "later", "bob")
-    assert "did you mean" in run("models", world.usage()[0]["route_id"] + "x", "--set", "quality=5")
+    run("models", world.usage()[0]["route_id"] + "x", "--set", "quality=5")
     (world.folder / "out.yml").write_text(before := run("export-policy"))
     run("import", "--config", "out.yml", "--database", "governor.db", "--yes")
     assert run("export-policy") == before

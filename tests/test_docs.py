@@ -19,6 +19,9 @@ def test_an_example_runs_and_leaves_a_charge(world, example):
     done = subprocess.run([sys.executable, example], cwd=world.folder, capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (0, "")
     assert done.stdout
+    world.path = (
+        world.folder / f"{example.stem}.db"
+    )  # its own, since a ledger keeps its first policy
     assert world.spent() > 0
 
 

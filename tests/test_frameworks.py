@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import agents
 import pydantic
 import pytest
-from adapters import ROUTES, LangChain, OpenAiAgents, PydanticAi
+from adapters import ROUTES, LangChain, OpenAiAgents, PydanticAi, clients
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from pydantic_ai import Agent
@@ -17,7 +17,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from support import refused
 
-from llm_governor.harness import langchain, pydantic_ai
+from llm_governor.harness import langchain, openai, pydantic_ai
 from llm_governor.simulator import Reply
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
@@ -192,3 +192,17 @@ async def test_a_user_comes_back_after_their_session_was_pruned(world, simulator
         assert (await governor.admin.prune())["sessions"] == 1
         await driver.model.ainvoke("hello")
     assert len(world.usage()) == 2
+
+
+async def test_a_slip_in_the_set_up_says_what_to_write(world, simulator):
+    with pytest.raises(TypeError, match="async with"), world.open():
+        pass
+    async with world.open() as governor, clients("chat", simulator.url) as sdk:
+        session = await governor.session("s")
+        with pytest.raises(TypeError, match="by provider"):
+            openai.govern(session, sdk)
+        with pytest.raises(TypeError, match="a session first"):
+            openai.govern(governor, {"p": sdk})
+        with refused("NO_MODEL_MATCHED", r"p:a, .* the harness has \(opnai\)"):
+            client = openai.govern(session, {"opnai": sdk})
+            await client.chat.completions.create(model="auto", messages=[])

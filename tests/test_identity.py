@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from support import both_databases, call, outcome, refused
 
-from llm_governor import Extensions, Identity
+from llm_governor import Extensions, Identity, Prompt
 
 pytestmark = [pytest.mark.anyio, both_databases]
 
@@ -100,6 +100,17 @@ async def test_an_expired_binding_refuses_until_it_is_renewed_anywhere(world):
             await governor.session("s")
         await elsewhere.session("s", user="ada")
         assert (await call(child, "```c\nint x;\n```")).decision.task_type == "coding"
+
+
+async def test_a_turn_keeps_its_classification_through_an_expiry(world):
+    async with world.open() as governor:
+        await governor.admin.bind("s", "ada", expires_at=world.clock.now + timedelta(minutes=1))
+        session, step = await governor.session("s"), Prompt(tool_result=True)
+        first = await call(session, "```c\nint x;\n```")
+        world.clock.advance(60)
+        assert await outcome(session, step) == "IDENTITY_REQUIRED"
+        await governor.admin.bind("s", "ada")
+        assert (await call(session, step)).decision.classification == first.decision.classification
 
 
 async def test_a_revocation_anywhere_stops_a_session_and_its_descendants(world):

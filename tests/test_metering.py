@@ -110,7 +110,7 @@ async def test_a_charge_beyond_64_bits_is_rejected(world):
 async def test_misusing_the_loop_is_an_error_that_holds_nothing(world):
     async with world.open() as governor:
         session = await governor.session("s")
-        with pytest.raises(RuntimeError, match="async with"):
+        with pytest.raises(RuntimeError, match="with attempt"):
             async for _ in session.request("hello"):
                 pass
         ended = await call(session)
@@ -152,3 +152,18 @@ async def test_a_deadline_inside_the_attempt_is_not_free(world):
         with pytest.raises((TimeoutError, GovernorError)):
             await wait_too_long(await governor.session("s"))
     assert world.spent() == 1
+
+
+async def test_a_slip_that_would_go_unnoticed_is_logged_once(world, caplog):
+    world.database = world.folder / "dta/governor.db"
+    async with world.open(models={"acme:a": {}}) as governor:
+        session = await governor.session("s")
+        for _ in range(2):
+            async for attempt in session.request("hi", model="a", providers=["acme", "acne"]):
+                async with attempt:
+                    pass
+            async for _ in session.request("hi", model="a"):
+                break
+        await governor.admin.health()
+    expected = "new directory", "did you mean 'acme'", "never called", "never entered"
+    assert all(words in said for words, said in zip(expected, caplog.messages, strict=True))

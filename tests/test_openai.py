@@ -3,11 +3,13 @@ import traceback
 from contextlib import suppress
 
 import anyio
+import httpx2
 import openai
 import pytest
 from openai.types.chat import ChatCompletion
 from support import MODELS, refused, sdk_warnings, until
 
+from llm_governor import ProviderError
 from llm_governor.harness.openai import govern
 from llm_governor.simulator import Reply
 
@@ -236,6 +238,47 @@ async def test_a_callers_own_time_out_does_not_open_the_route(world, simulator, 
                 await completions.create(model="p:a", messages=HELLO, timeout=0.001)
         assert (await governor.admin.health()).open_routes == ()
     assert {row["error_code"] for row in world.usage()} == {"timeout"}
+
+
+async def test_a_callers_own_time_out_is_charged_only_once_it_was_connected(world, simulator, sdk):
+    simulator.default = Reply(fault="hang")
+    async with world.open() as governor:
+        with pytest.raises(openai.APITimeoutError):
+            timeout = httpx2.Timeout(30, read=0.05)
+            await (await chat(governor, sdk)).create(model="p:a", messages=HELLO, timeout=timeout)
+        with pytest.raises(httpx2.ConnectTimeout):
+            async for attempt in (await governor.session("s")).request("hello", model="p:a"):
+                async with attempt:
+                    attempt.own_timeout = True
+                    raise httpx2.ConnectTimeout("")
+    assert [(row["input_tokens"], row["estimated"]) for row in world.usage()] == [(6, 1), (0, 0)]
+
+
+async def test_an_earlier_image_or_a_prefill_does_not_hide_the_task(world, simulator, sdk):
+    def said(role, content):
+        return {"role": role, "content": content}
+
+    image = said("user", [{"type": "image_url", "image_url": {"url": "https://example.com/a"}}])
+    code, ok = said("user", "```c\nint x;\n```"), said("assistant", "ok")
+    histories = [image], [image, ok, code], [image, ok, code, ok, said("user", "go on")]
+    async with world.open(models={"p:a": {"quality": 99, "capabilities": ["vision"]}}) as governor:
+        completions = await chat(governor, sdk)
+        for messages in (*histories, [image], [code, ok]):
+            await completions.create(model="auto", messages=messages)
+    assert [(d["task_type"], d["images"]) for d in world.decisions()] == [
+        *(("vision", 1), ("coding", 1), ("coding", 1)),
+        *(("vision", 1), ("coding", 0)),
+    ]
+
+
+async def test_a_stream_that_breaks_after_the_governor_closed_still_fails(world, simulator, sdk):
+    simulator.default = Reply(fault="close", fault_after=5)
+    async with world.open(runtime={"close_timeout_ms": 0}) as governor:
+        stream = await (await chat(governor, sdk)).create(messages=HELLO, stream=True)
+        await anext(stream)
+    with pytest.raises(ProviderError, match="stream_cut_short"):
+        async for _ in stream:
+            pass
 
 
 async def test_messages_are_read_and_never_changed(world, simulator, sdk):

@@ -82,7 +82,7 @@ async def test_a_bare_model_id_edits_the_active_providers_model(world):
 
 
 async def test_health_warns_of_an_allow_entry_that_names_no_model(world):
-    async with world.open(models={"p:large": {}}) as governor:
+    async with world.open(models={"p:large": {"quality": 90}}) as governor:
         await governor.admin.update_user("ada", allow=["large", "p:lrage"])
         (warning,) = (await governor.admin.health()).warnings
     assert warning == "users.ada.allow: no model is named 'p:lrage'; did you mean 'p:large'?"

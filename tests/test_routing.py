@@ -79,7 +79,9 @@ async def test_each_exclusion_is_recorded_and_manual_never_substitutes(world):
 
 async def test_an_empty_result_says_why_and_what_to_change(world):
     async with world.open(models={"p:a": {}, "p:b": {"enabled": False}}) as governor:
-        with refused("NO_MODEL_MATCHED", "1 disabled.*1 without a score for .*add `quality`"):
+        with refused(
+            "NO_MODEL_MATCHED", r"p:b: disabled.*p:a: without a score for .*add `quality`"
+        ):
             await call(await governor.session("s"))
 
 

@@ -113,6 +113,22 @@ def test_many_in_flight_cancellation_and_a_lost_connection(world, connect):
     ]
 
 
+def test_a_cancel_neither_overrides_a_settle_nor_bills_what_was_not_sent(world, connect):
+    with connect() as client:
+        client.ask("open", 1, session="s")
+        client.ask("request", 1, **HELLO)
+        client.stream.write(frame({"op": "settle", "id": 1, "usage": {"output_tokens": 9000}}))
+        client.send("cancel", 1)  # in the same write
+        client.ask("request", 2, **HELLO)
+        client.send("cancel", 2, sent=False)
+        while world.held():
+            client.ask("admin", 3, method="health")
+    assert [(row["state"], row["credit_nanos"] > 0) for row in world.usage()] == [
+        ("completed", True),
+        ("not_dispatched", False),
+    ]
+
+
 def test_the_harnesss_callbacks(world, connect):
     verdict = '{"task_type": "writing", "complexity": "low", "confidence": 1}'
     answers = {

@@ -2,6 +2,7 @@
 
 import hmac
 import unicodedata
+from functools import partial
 from hashlib import sha256
 
 import anyio
@@ -78,7 +79,8 @@ class LlmStage:
     async def _answer(self, admit: Admit, key: str, policy: Policy) -> Classification | str:
         """A classification, or the reason why there is none."""
         system, now = self._system, self._system.clock.now()
-        if stored := await system.ledger.read(lambda db: classifications.recall(db, key, now)):
+        recall = partial(classifications.recall, key=key, now=now)
+        if stored := await system.ledger.read(recall, admitting=True):
             self._keep(key, *stored)
             return stored[0]
         if admit.complete is None:

@@ -56,8 +56,9 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
     if chosen is None and refusal is None:
         waits = (moment.circuits.retry_after(route, moment.steady) for route in plan.resting)
         failure = retry.failure if retry else None
+        reach = admit.providers or table.catalogue.providers or ()
         refusal = admit.stopped or refusals.explain(
-            plan, kind.task_type, failure, min(waits, default=None)
+            plan, kind.task_type, reach, failure, min(waits, default=None)
         )
 
     route, output_limit = None, admit.max_output_tokens
@@ -97,7 +98,7 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
         kind.source,
         kind.reason,
         admit.context_tokens,
-        1 if admit.prompt.images else 0,
+        1 if admit.prompt.needs_vision else 0,
         1 if admit.prompt.tools else 0,
         plan.goal.minimum_quality,
         route,
@@ -153,7 +154,7 @@ def plan_for(request: Classified, mode: Mode, table: Table, moment: Moment) -> P
     needs = Needs(
         table.policy.user(admit.session.user_id).allow,
         admit.providers,
-        prompt.images,
+        prompt.needs_vision,
         prompt.tools,
         table.context_class(admit.context_tokens),
         excluded,

@@ -1,13 +1,16 @@
 """Why no route was chosen, and what to change."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
 
 from ...protocol.decision import Reason
 from ...protocol.errors import Code, Refusal
 from ...protocol.records import Failure
+from ...protocol.routes import split_route
 from .strategies import MANUAL
 from .table import Plan
 
+_NAMED = 4
 NO_MODEL_NAMED = Refusal(
     Code.MODEL_NOT_FOUND,
     'the session is in Manual and no model is named; pass model="provider:model" or '
@@ -15,7 +18,10 @@ NO_MODEL_NAMED = Refusal(
 )
 
 _REASONS: dict[Reason, tuple[Code, str]] = {
-    "not_active_provider": (Code.PROVIDER_UNAVAILABLE, "not on a provider that the harness has"),
+    "not_active_provider": (
+        Code.PROVIDER_UNAVAILABLE,
+        "not on a provider that the harness has ({providers})",
+    ),
     "disabled": (Code.MODEL_DISABLED, "disabled (set `enabled: true`)"),
     "access_denied": (Code.MODEL_ACCESS_DENIED, "not allowed for this user (see their `allow`)"),
     "capability_not_supported": (
@@ -40,18 +46,31 @@ _REASONS: dict[Reason, tuple[Code, str]] = {
 }
 
 
-def explain(plan: Plan, task: str, failure: Failure | None, retry_after: float | None) -> Refusal:
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def explain(
+    plan: Plan, task: str, reach: Iterable[str], failure: Failure | None, retry_after: float | None
+) -> Refusal:
+    providers = _some(sorted({split_route(name)[0] for name in reach})) or "none"
+
+    def words(reason: Reason) -> str:
+        minimum = plan.goal.minimum_quality
+        return _REASONS[reason][1].format(task=task, minimum=minimum, providers=providers)
+
     if plan.goal == MANUAL:
         (excluded,) = plan.exclusions
-        code, words = _REASONS[excluded.reason]
-        why = f"{excluded.route} is {words}"
+        code, why = _REASONS[excluded.reason][0], f"{excluded.route} is {words(excluded.reason)}"
     else:
         code = Code.PROVIDER_UNAVAILABLE if plan.resting else Code.NO_MODEL_MATCHED
-        counts = Counter(excluded.reason for excluded in plan.exclusions)
-        reasons = "; ".join(f"{count} {_REASONS[reason][1]}" for reason, count in counts.items())
+        routes: defaultdict[Reason, list[str]] = defaultdict(list)
+        for excluded in plan.exclusions:
+            routes[excluded.reason].append(excluded.route)
+        reasons = "; ".join(f"{_some(those)}: {words(reason)}" for reason, those in routes.items())
         why = "no model can serve this request: " + (
-            reasons.format(task=task, minimum=plan.goal.minimum_quality)
-            or "the policy has none (add them under `models`)"
+            reasons or "the policy has none (add them under `models`)"
         )
     if failure is not None:
         code, why = Code.FALLBACK_EXHAUSTED, f"the last attempt failed ({failure}), and {why}"

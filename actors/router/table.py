@@ -39,7 +39,7 @@ class Table:
     keeps the revision that it began with."""
 
     def __init__(self, policy: Policy, pricing: Policy, catalogue: Catalogue) -> None:
-        self.policy, self.pricing, self._catalogue = policy, pricing, catalogue
+        self.policy, self.pricing, self.catalogue = policy, pricing, catalogue
         self.models = catalogue.merge(policy.models)
         self.names = RouteNames(self.models, catalogue.providers)
         self._routes = sorted({*pricing.models, *catalogue.models})
@@ -85,7 +85,7 @@ class Table:
         for route in self._routes if only is None else [only]:
             # Only the classifier's route can be named without being listed.
             model = self.models.get(route, ModelPolicy() if route == only == classifier else None)
-            active = model if self._catalogue.is_active(route) else None
+            active = model if self.catalogue.is_active(route) else None
             if reason := exclusion(route, active, needs, allowed):
                 exclusions.append(Exclusion(route, reason))
             else:

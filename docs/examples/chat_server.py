@@ -43,7 +43,10 @@ def make_app(identity, **provider):
     @asynccontextmanager
     async def lifespan(app):
         config = {"identity": identity, **POLICY}
-        async with AsyncOpenAI(**provider) as sdk, open_governor(config) as governor:
+        async with (
+            AsyncOpenAI(**provider) as sdk,
+            open_governor(config, database="chat_server.db") as governor,
+        ):
             yield {"governor": governor, "sdk": sdk}
 
     routes = [Route("/chats/{id}", chat, methods=["POST"])]

@@ -23,7 +23,9 @@ def has_decision(decision):
 
 async def main():
     harness = Harness(append_decision=append_decision, has_decision=has_decision)
-    async with open_governor({"models": {"acme:large": {}}}, harness=harness) as governor:
+    async with open_governor(
+        {"models": {"acme:large": {}}}, database="conversation_log.db", harness=harness
+    ) as governor:
         session = await governor.session("chat-42", user="ada")
         async for attempt in session.request("Hello", model="acme:large"):
             async with attempt:

@@ -38,7 +38,7 @@ async def main():
     extensions = Extensions(
         identity=ApiKeys(), classifier=Tickets(), quality=OwnEvaluations(), strategy=OnSiteFirst()
     )
-    async with open_governor(CONFIG, extensions=extensions) as governor:
+    async with open_governor(CONFIG, database="extensions.db", extensions=extensions) as governor:
         session = await governor.session("ticket-7", headers={"X-Api-Key": "key-1"})
         async for attempt in session.request("BUG-7: the export is empty"):
             async with attempt:

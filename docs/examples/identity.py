@@ -30,7 +30,7 @@ async def ask(session):
 async def main():
     claims = {"iss": "login", "aud": "agents", "sub": "ada", "exp": time.time() + 600}
     headers = {"Authorization": f"Bearer {jwt.encode(claims, SECRET)}"}
-    async with open_governor(CONFIG) as governor:
+    async with open_governor(CONFIG, database="identity.db") as governor:
         session = await governor.session(secrets.token_hex(8), headers=headers)
         await ask(session)
         print("Billed to", session.user_id)

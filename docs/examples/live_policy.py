@@ -18,7 +18,7 @@ async def ask(session):
 
 
 async def main():
-    async with open_governor(CONFIG) as governor:
+    async with open_governor(CONFIG, database="live_policy.db") as governor:
         session = await governor.session("chat-42", user="ada")
         await ask(session)
         revision = await governor.admin.revision()

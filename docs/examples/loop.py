@@ -17,7 +17,7 @@ async def call_my_provider(provider, model):
 
 
 async def main():
-    async with open_governor(CONFIG) as governor:
+    async with open_governor(CONFIG, database="loop.db") as governor:
         session = await governor.session("chat-42", user="ada")
         async for attempt in session.request("Why does this test hang?"):
             async with attempt:

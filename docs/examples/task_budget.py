@@ -6,7 +6,7 @@ from llm_governor import Prompt, Usage, open_governor
 
 
 async def main():
-    async with open_governor({"models": {"acme:large": {}}}) as governor:
+    async with open_governor({"models": {"acme:large": {}}}, database="task_budget.db") as governor:
         session = await governor.session("chat-42", user="ada")
         task = session.task("fix-the-build", max_tokens=2500)
         task.reset()  # so that a second run of this example starts afresh

@@ -12,7 +12,7 @@ with (
     # For a real provider: Anthropic(), its model's id above, and no simulator.
     Simulator() as simulator,
     Anthropic(base_url=simulator.url.removesuffix("/v1"), api_key="none") as sdk,
-    open_governor(CONFIG) as governor,
+    open_governor(CONFIG, database="with_anthropic.db") as governor,
 ):
     client = govern(governor.session("chat-42", user="ada"), {"anthropic": sdk})
     messages = [{"role": "user", "content": "Name three rivers."}]

@@ -15,7 +15,7 @@ CONFIG = {"routing": {"default": "auto"}, "models": {"openai:example-model": {"q
 async def main(url):
     # For a real provider: ChatOpenAI(model="example-model", max_retries=0), and no simulator.
     model = ChatOpenAI(model="example-model", max_retries=0, base_url=url, api_key="none")
-    async with open_governor(CONFIG) as governor:
+    async with open_governor(CONFIG, database="with_langchain.db") as governor:
         agent = create_agent(govern(governor, {"openai:example-model": model}))
         caller = {"configurable": {"user_id": "ada", "thread_id": "chat-42"}}
         result = await agent.ainvoke({"messages": ["Name three rivers."]}, caller)

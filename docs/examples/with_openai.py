@@ -12,7 +12,10 @@ CONFIG = {"models": {"openai:example-model": {"quality": 95}}}
 
 async def main(url):
     # For a real provider: AsyncOpenAI(), and no simulator.
-    async with AsyncOpenAI(base_url=url, api_key="none") as sdk, open_governor(CONFIG) as governor:
+    async with (
+        AsyncOpenAI(base_url=url, api_key="none") as sdk,
+        open_governor(CONFIG, database="with_openai.db") as governor,
+    ):
         session = await governor.session("chat-42", user="ada")
         client = govern(session, {"openai": sdk})
         messages = [{"role": "user", "content": "Name three rivers."}]

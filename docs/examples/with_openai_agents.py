@@ -14,7 +14,10 @@ CONFIG = {"routing": {"default": "auto"}, "models": {"openai:example-model": {"q
 
 async def main(url):
     # For a real provider: AsyncOpenAI(), and no simulator.
-    async with AsyncOpenAI(base_url=url, api_key="none") as sdk, open_governor(CONFIG) as governor:
+    async with (
+        AsyncOpenAI(base_url=url, api_key="none") as sdk,
+        open_governor(CONFIG, database="with_openai_agents.db") as governor,
+    ):
         model = govern(await governor.session("chat-42", user="ada"), {"openai": sdk})
         config = RunConfig(model=model, tracing_disabled=True)
         result = await Runner.run(Agent("Geographer"), "Name three rivers.", run_config=config)

@@ -18,7 +18,7 @@ CONFIG = {"routing": {"default": "auto"}, "models": {"openai:example-model": {"q
 async def main(url):
     # For a real provider: OpenAIChatModel("example-model"), and no simulator.
     model = OpenAIChatModel("example-model", provider=OpenAIProvider(base_url=url, api_key="none"))
-    async with open_governor(CONFIG) as governor:
+    async with open_governor(CONFIG, database="with_pydantic_ai.db") as governor:
         agent = Agent(capabilities=[govern(governor, {"openai:example-model": model})])
         result = await agent.run("Name three rivers.", user_id="ada", conversation_id="chat-42")
         print(result.output)

@@ -55,8 +55,10 @@ class BudgetMethods(RecordMethods):
         place.check("the top-up")
         owner = ("user", user) if user else ("group", group) if group else ("everyone", "")
         span, budgets = span.lower(), self._budgets(await self._policy(), user)
-        if not any(a[:2] == owner and span_of(a[2]) == span for a, _ in budgets):
-            raise invalid(f"{owner[1] or owner[0]!r} has no {SPANS[span]} to top up")
+        limits = [limit for a, limit in budgets if a[:2] == owner and span_of(a[2]) == span]
+        if not any(limits):  # a limit of 0 admits nothing, whatever is added to it
+            whose = repr(owner[1] or owner[0])
+            raise invalid(f"{whose} has no {SPANS[span]} to top up; set that above 0 first")
         act, nanos = self._act("top_up", owner[1]), scaled(amount or Decimal(0), NANOS)
         return await self._runtime.command(
             lambda reply: TopUp(reply, act, reason, owner, span, nanos)

@@ -9,6 +9,7 @@ from functools import partial
 from attrs import frozen
 
 from ..protocol.commands import Bind, Flush, Forget, Prune, Revoke
+from ..protocol.doubts import doubts
 from ..protocol.errors import GovernorError
 from ..protocol.host import Identity
 from ..protocol.records import OpenedSession
@@ -44,7 +45,7 @@ class OperationMethods(Service):
             imported = await runtime.read(policies.last_imported)
             if self.config_notice and imported == system.ledger.last_imported:
                 warnings.append(self.config_notice)
-            warnings += system.catalogue.unmatched(system.ledger.policy)
+            warnings += doubts(system.ledger.policy, system.catalogue)
             if pending := await runtime.read(queries.count_left_pending):
                 warnings.append(
                     f"{pending} decisions are not in their conversation's log; "

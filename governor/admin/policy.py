@@ -90,6 +90,20 @@ class PolicyMethods(Service):
         return await self._change(edits.user(user_id, patch), expected_revision, act)
 
     @needs(MANAGE)
+    async def remove_model(self, route: str, *, expected_revision: int | None = None) -> int:
+        """Take a model out of the policy. Its records stay. Returns the revision."""
+        check_ids(route=route)
+        act = self._act("remove_model", route)
+        return await self._change(edits.removal("models", route), expected_revision, act)
+
+    @needs(MANAGE)
+    async def remove_user(self, user_id: str, *, expected_revision: int | None = None) -> int:
+        """Put a user back on the defaults. Returns the revision."""
+        check_ids(user_id=user_id)
+        act = self._act("remove_user", user_id)
+        return await self._change(edits.removal("users", user_id), expected_revision, act)
+
+    @needs(MANAGE)
     async def update_routing(
         self, /, *, expected_revision: int | None = None, **sections: Any
     ) -> int:

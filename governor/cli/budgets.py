@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .options import Config, Cursor, Database, Json, Since, Until, ask
-from .output import dump, say
+from .output import dump, say, warn
 
 commands = typer.Typer()
 
@@ -14,7 +14,9 @@ _Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 
 @commands.command()
 def budgets(
-    user: Annotated[str | None, typer.Argument(help="By default, the shared ones.")] = None,
+    user: Annotated[
+        str | None, typer.Option(help="This user's, in place of the shared ones.")
+    ] = None,
     config: Config = None,
     database: Database = None,
     as_json: Json = False,
@@ -36,12 +38,13 @@ def budgets(
         "resets_at",
     )
     headers = "Kind,Name,Period,Limit>,Adjusted>,Spent>,Left>,Resets"
-    return table("", headers, (map(row.get, keys) for row in rows), "No budget is shared.")
+    none = "No budget is shared. For one user's, give --user."
+    return table("", headers, (map(row.get, keys) for row in rows), none)
 
 
-@commands.command("top-up")
+@commands.command("top-up", context_settings={"ignore_unknown_options": True})  # such as -5
 def top_up(
-    credits: float,
+    credits: Annotated[float, typer.Argument(help="As in: top-up 20 --user ada")],
     user: Annotated[str | None, typer.Option(help="This user's budget.")] = None,
     group: Annotated[str | None, typer.Option(help="This group's.")] = None,
     everyone: Annotated[bool, typer.Option("--everyone", help="The one that all share.")] = False,
@@ -51,18 +54,11 @@ def top_up(
     database: Database = None,
 ) -> None:
     """Add credits to a budget, for its current period."""
-    ask(
-        config,
-        database,
-        "top_up",
-        credits=credits,
-        user=user,
-        group=group,
-        everyone=everyone,
-        span=span,
-        reason=reason,
-    )
-    say(f"Added {credits:g} credits for this {span}.")
+    if user is not None and not ask(config, database, "users", user=user)["rows"]:
+        warn(f"{user!r} has no policy and has spent nothing this month; is the name right?")
+    whose = {"user": user, "group": group, "everyone": everyone}
+    ask(config, database, "top_up", credits=credits, span=span, reason=reason, **whose)
+    say(f"Added {credits:g} credits to {user or group or 'everyone'}, for this {span}.")
 
 
 @commands.command()

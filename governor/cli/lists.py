@@ -42,7 +42,7 @@ def usage(
     as_json: Json = False,
 ) -> None:
     """List ended attempts, newest first."""
-    from .views import credits_of, more, table, when
+    from .views import credits_of, more, state_of, table, when
 
     filters = {"user": user, "route": route, "session": session, "state": state}
     page = ask(
@@ -53,7 +53,7 @@ def usage(
     kinds = ("input", "output", "cache_read", "cache_write")
     rows = (
         (
-            *(when(r["created_at"]), r["request_id"], r["user_id"], r["route_id"], r["state"]),
+            *(when(r["created_at"]), r["request_id"], r["user_id"], r["route_id"], state_of(r)),
             *(sum(r[f"{kind}_tokens"] for kind in kinds), credits_of(r)),
         )
         for r in page["rows"]
@@ -129,7 +129,8 @@ def export(
             )
         except OSError as error:
             fail(f"{output} cannot be written: {error.strerror}")
-        say(f"Wrote {result['rows']:,} rows to {output}.")
+        names = "" if real_ids else " Users have pseudonyms; --real-ids names them."
+        say(f"Wrote {result['rows']:,} rows to {output}.{names}")
     if result["cursor"]:
         fail(
             f"it stopped early, after {result['rows']:,} rows; "

@@ -1,5 +1,6 @@
 """The options that commands share, and running a command against the admin service."""
 
+import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -40,6 +41,20 @@ def config_path(config: Path | None, database: str | None) -> Path | None:
     return config or (None if database else DEFAULT_CONFIG)
 
 
+def _harness_ledger(config: Path) -> Path | None:
+    """A change to any other ledger would not bind DeepSeek Harness."""
+    from ..dsh import installed_ledger
+
+    home = os.environ.get("DSH_HOME")
+    ledger = installed_ledger(config, home) if home else None
+    if ledger and (beside := config.with_name(ledger.name)).exists():
+        raise BadInput(
+            f"{config} has two ledgers; give --database {ledger} for DeepSeek Harness's, "
+            f"or --database {beside}"
+        )
+    return ledger
+
+
 def with_admin(
     config: Path | None,
     database: str | None,
@@ -52,9 +67,9 @@ def with_admin(
     from ..governor import open_admin
 
     async def main() -> T:
-        async with open_admin(
-            config_path(config, database), database=database, create=create
-        ) as admin:
+        file = config_path(config, database)
+        ledger = database or (file and _harness_ledger(file))
+        async with open_admin(file, database=ledger, create=create) as admin:
             return await work(admin)
 
     with reporting_errors():

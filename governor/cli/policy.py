@@ -1,6 +1,7 @@
 """Commands that show and change policy."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,30 +18,48 @@ from .options import (
     patch_of,
     with_admin,
 )
-from .output import FAILED, dump, fail, say
+from .output import FAILED, dump, fail, say, warn
+
+if TYPE_CHECKING:
+    from ..admin import Admin
 
 commands = typer.Typer()
 
 
+_Remove = Annotated[bool, typer.Option("--remove", help="Take it out of the policy.")]
+
+
 def _change(
-    config: Any,
-    database: Any,
+    config: Path | None,
+    database: str | None,
     as_json: bool,
-    method: str,
-    *name: str | None,
-    changes: list[str],
     revision: int | None,
+    changes: list[str] | None,
+    kind: str,
+    *name: str | None,
+    remove: bool = False,
 ) -> None:
-    if None in name:
-        fail("name what to change, before --set")
+    if None in name or (changes and remove):
+        fail(f"name the {kind}, and then give either --set or --remove")
     patch = patch_of(changes)
     if taken := patch.keys() & {"route", "user_id", "expected_revision"}:
         fail(f"{taken.pop()} is not a key that --set can change")
-    now = with_admin(
-        config,
-        database,
-        lambda admin: getattr(admin, method)(*name, expected_revision=revision, **patch),
-    )
+
+    async def change(admin: "Admin") -> int:
+        from ..protocol.doubts import doubts
+        from ..protocol.schema import suggest
+
+        before, method = await admin._policy(), f"{'remove' if remove else 'update'}_{kind}"
+        now: int = await getattr(admin, method)(*name, expected_revision=revision, **patch)
+        after, catalogue = await admin._policy(), admin._system.catalogue
+        for old, new in ((before.models, after.models), (before.users, after.users)):
+            for added in new.keys() - old.keys():
+                warn(f"{added} was not in the policy, so this added it{suggest(added, old)}")
+        for doubt in sorted({*doubts(after, catalogue)} - {*doubts(before, catalogue)}):
+            warn(doubt)
+        return now
+
+    now = with_admin(config, database, change)
     dump({"revision": now}) if as_json else say(f"The policy is at revision {now}.")
 
 
@@ -48,21 +67,16 @@ def _change(
 def models(
     route: Annotated[str | None, typer.Argument(help="One model, to show or change.")] = None,
     changes: Changes = None,
+    remove: _Remove = False,
     revision: Revision = None,
     config: Config = None,
     database: Database = None,
     as_json: Json = False,
 ) -> None:
     """List the models, or change one."""
-    if changes:
-        known = [row["route"] for row in ask(config, database, "models")["rows"]]
-        if route and ":" in route and route not in known and not as_json:
-            from ..protocol.schema import suggest
-
-            say(f"{route} is not in the policy, so this adds it{suggest(route, known) or '.'}")
-        return _change(
-            config, database, as_json, "update_model", route, changes=changes, revision=revision
-        )
+    if changes or remove:
+        return _change(config, database, as_json, revision, changes, "model", route, remove=remove)
+    from ..protocol.values import TASK_TYPES
     from .views import table
 
     found = ask(config, database, "models")
@@ -74,19 +88,10 @@ def models(
     rows = []
     for row in found["rows"]:
         scores = row.pop("quality")
-        quality = (
-            [*{*scores.values()}] if len(scores) == 7 and len({*scores.values()}) == 1 else scores
-        )
+        same = len(scores) == len(TASK_TYPES) and len({*scores.values()}) == 1
         row.pop("active")
-        rows.append(
-            [
-                row.pop("route"),
-                row.pop("enabled"),
-                row.pop("multiplier"),
-                quality or None,
-                row or None,
-            ]
-        )
+        known = [row.pop(key) for key in ("route", "enabled", "multiplier")]
+        rows.append([*known, scores["general"] if same else scores or None, row or None])
     return table("", "Route,Enabled,Multiplier>,Quality,Other keys", rows, "There are no models.")
 
 
@@ -94,6 +99,7 @@ def models(
 def users(
     user: Annotated[str | None, typer.Argument(help="The user to change.")] = None,
     changes: Changes = None,
+    remove: _Remove = False,
     revision: Revision = None,
     limit: Limit = None,
     cursor: Cursor = None,
@@ -102,10 +108,8 @@ def users(
     as_json: Json = False,
 ) -> None:
     """List the users and what they have spent this month, or change one."""
-    if changes:
-        return _change(
-            config, database, as_json, "update_user", user, changes=changes, revision=revision
-        )
+    if changes or remove:
+        return _change(config, database, as_json, revision, changes, "user", user, remove=remove)
     from .views import more, table
 
     page = ask(config, database, "users", user=user, limit=limit, cursor=cursor)
@@ -129,9 +133,7 @@ def routing(
 ) -> None:
     """Show or change the sections that hold for everyone."""
     if changes:
-        return _change(
-            config, database, as_json, "update_routing", changes=changes, revision=revision
-        )
+        return _change(config, database, as_json, revision, changes, "routing")
     import yaml
 
     rules = ask(config, database, "routing")
@@ -178,7 +180,12 @@ def import_policy(
     )
     changes = difference["changes"]
     if not as_json:
-        table("", "Key,In the ledger,In the file", (c.values() for c in changes), "No difference.")
+        table(
+            "",
+            "Key,In the ledger,In the file",
+            (c.values() for c in changes),
+            "The ledger has this policy.",
+        )
     apply = yes or not changes or (not as_json and typer.confirm("Apply these changes?"))
     if apply:
         difference["revision"] = with_admin(

@@ -59,7 +59,7 @@ def explain(
             else "Classifier"
         )
         ending = (
-            f"{found['route_id']}, {step['state']}"
+            f"{found['route_id']}, {views.state_of(row) if row else step['state']}"
             if found["route_id"]
             else f"refused with {found['error_code']}"
         )

@@ -55,10 +55,11 @@ def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Check a config file, and list every problem in it."""
     from ..governor import check_config
     from ..protocol.catalogue import Catalogue
+    from ..protocol.doubts import doubts
 
     with reporting_errors():
         policy = check_config(config).policy
-    models, users, warnings = len(policy.models), len(policy.users), Catalogue().unmatched(policy)
+    models, users, warnings = len(policy.models), len(policy.users), doubts(policy, Catalogue())
     if as_json:
         return dump({"valid": True, "models": models, "users": users, "warnings": warnings})
     for warning in warnings:

@@ -33,6 +33,15 @@ def credits_of(row: Json) -> float:
     return float(row["credit_nanos"] / NANOS)
 
 
+def state_of(row: Json) -> str:
+    """How an attempt ended, and whether its charge is less than exact."""
+    if row["estimated"]:
+        return f"{row['state']}, estimated"
+    if row["usage_missing"] and row["state"] == "completed":
+        return "completed, no usage"
+    return str(row["state"])
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 

@@ -38,6 +38,15 @@ def ledger_options(config: str | Path, home: str | Path) -> list[str]:
     return ["--config", str(config)] if storage.url else ["--database", storage.path]
 
 
+def installed_ledger(config: str | Path, home: str | Path) -> Path | None:
+    """The ledger that this home keeps for the config, if that is not the config's usual one."""
+    place, file = _Home(home), expanded(config).absolute()
+    if not place.patch.is_file() or orjson.dumps(str(file)) not in place.patch.read_bytes():
+        return None
+    usual, theirs = (load_config(file, folder).settings.storage for folder in (None, place.ours))
+    return None if usual.url or usual.path == theirs.path else Path(theirs.path)
+
+
 def _set_up(config: str | Path, home: _Home, max_tokens: int, max_seconds: int) -> list[Any]:
     """Copy the plugin, and return the patches that load it."""
     check_count("turn_max_tokens", max_tokens)

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import anthropic
-from anthropic._base_client import AsyncAPIClient, SyncAPIClient
-from anthropic.resources.messages import AsyncMessages, Messages
+from . import needing
+
+with needing("anthropic"):
+    import anthropic
+    from anthropic._base_client import AsyncAPIClient, SyncAPIClient
+    from anthropic.resources.messages import AsyncMessages, Messages
 
 from .. import blocking
 from ..attempt import Attempt

@@ -43,6 +43,7 @@ class Callers:
 
 
 def by_route(models: Mapping[str, M]) -> dict[str, M]:
-    if not models or not all(all(split_route(route)) for route in models):
+    routes = list(models) if isinstance(models, Mapping) else []
+    if not routes or not all(all(split_route(route)) for route in routes):
         raise ValueError('give the models by route, as {"provider:model": model}')
     return dict(models)

@@ -65,7 +65,7 @@ class Conversation:
         self.tie: str | None = None
         """The latest thing in it that belongs to one provider."""
         self._new: list[str] = []
-        self._images = self._tool_result = False
+        self._images = self._earlier_images = self._tool_result = self._answered = False
         self._size, self._tokens = json_size(tools) if tools else 0, 0
         self._content(system, "system", 0)
         for message in (
@@ -75,6 +75,7 @@ class Conversation:
         self.prompt = Prompt(
             "\n".join(self._new),
             images=self._images,
+            earlier_images=self._earlier_images,
             tools=bool(tools),
             tool_result=self._tool_result,
             context_tokens=self._tokens + estimate_tokens(self._size),
@@ -83,10 +84,14 @@ class Conversation:
     def _message(self, message: object) -> None:
         role = _role(message)
         self._tokens += _MESSAGE_TOKENS
-        if role != "system":
+        if role in ("user", "tool"):
             self._tool_result = role == "tool"
-        if role == "assistant":
-            self._new.clear()
+            if self._answered:  # not sooner, since an assistant's last message is a prefill
+                self._new.clear()
+                self._earlier_images |= self._images
+                self._images = self._answered = False
+        elif role == "assistant":
+            self._answered = True
             self.tie = tie_of(message) or self.tie
             for name in ("tool_calls", "function_call", "arguments"):
                 if calls := field(message, name):
@@ -107,7 +112,6 @@ class Conversation:
     def _block(self, block: object, role: str, depth: int) -> None:
         kind, text = field(block, "type"), field(block, "text")
         if kind in _IMAGES or kind in _MEDIA:
-            # An earlier turn's image counts too, since it is sent again.
             self._images |= kind in _IMAGES
             self._tokens += _MEDIA_TOKENS
         elif isinstance(text, str):

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-import openai
-from openai.resources.chat.completions import AsyncCompletions, Completions
-from openai.resources.responses import AsyncResponses, Responses
+from . import needing
+
+with needing("openai"):
+    import openai
+    from openai.resources.chat.completions import AsyncCompletions, Completions
+    from openai.resources.responses import AsyncResponses, Responses
 
 from .. import blocking
 from ..attempt import Attempt

@@ -8,8 +8,11 @@ from collections.abc import AsyncIterator, Mapping
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
-from agents.items import ModelResponse
+from . import needing
+
+with needing("openai-agents"):
+    from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
+    from agents.items import ModelResponse
 
 from ..protocol.errors import rival_owner
 from ..session import Session

@@ -63,6 +63,8 @@ class Governed:
 
 def bare_clients(sdk: Sdk, clients: Mapping[str, Any], is_blocking: bool) -> dict[str, Any]:
     """One that is governed already is unwrapped, so that its calls are billed once."""
+    if not isinstance(clients, Mapping):
+        raise TypeError('give the clients by provider, as {"provider": client}')
     found, kind = {}, sdk.clients[is_blocking]
     for provider, client in clients.items():
         if isinstance(client, Governed):
@@ -108,6 +110,8 @@ class Door:
     def __init__(
         self, sdk: Sdk, session: Session | blocking.Session, clients: Mapping[str, Any]
     ) -> None:
+        if not isinstance(session, Session | blocking.Session):
+            raise TypeError("govern() takes a session first, from governor.session()")
         self._sdk = sdk
         self._session: Any = session
         self.blocking = isinstance(session, blocking.Session)

@@ -66,6 +66,8 @@ class Relay:
         relay = _relay(request, open_stream, self._live, type(self))
         self._events = cast("AsyncGeneratorType[Any]", relay)
         self._closed = self._left = False
+        # Or the collector could finalize it beside this object, on a thread that must not block.
+        self._runtime.streams[id(self._live)] = relay
 
     async def open(self) -> Self:
         await anext(self._events)
@@ -115,42 +117,45 @@ async def _relay(
     request: Any, open_stream: Opener, live: _Live, manner: type[Relay]
 ) -> AsyncGenerator[Any]:
     """Yields None when the first response is open, and then the events."""
-    async for attempt in request:
-        if live.closed:  # by another task, between two attempts
-            attempt.abandon()
-            return
-        async with attempt:
-            upstream, reader = await open_stream(attempt)
-            pull, read = manner._pull(upstream), reader.read
-            try:
-                first, live[:] = not live, [(attempt, upstream)]
-                if first:
-                    yield None
-                elif live.closed:
-                    attempt.abandon()
-                    return
-                for event in await opening(pull, reader):
-                    yield event
-                with suppress(StopAsyncIteration):
-                    while True:
-                        if read(event := await pull()):
-                            yield event
-                reader.end()
-            except Exception:
-                if not attempt.ended:  # or else another task closed the stream
-                    raise
-            except GeneratorExit:
-                if not reader.finished:
-                    raise
-                # Callers often stop at the finish reason, one event before the exact count.
-                with manner._briefly(), suppress(Exception):
+    try:
+        async for attempt in request:
+            if live.closed:  # by another task, between two attempts
+                attempt.abandon()
+                return
+            async with attempt:
+                upstream, reader = await open_stream(attempt)
+                pull, read = manner._pull(upstream), reader.read
+                try:
+                    first, live[:] = not live, [(attempt, upstream)]
+                    if first:
+                        yield None
+                    elif live.closed:
+                        attempt.abandon()
+                        return
+                    for event in await opening(pull, reader):
+                        yield event
                     with suppress(StopAsyncIteration):
                         while True:
-                            read(await pull())
+                            if read(event := await pull()):
+                                yield event
                     reader.end()
-                return
-            finally:
-                await manner._hang_up(upstream)
+                except Exception:
+                    if not live.closed:  # by another task, which ended the wait
+                        raise
+                except GeneratorExit:
+                    if not reader.finished:
+                        raise
+                    # Callers often stop at the finish reason, one event before the exact count.
+                    with manner._briefly(), suppress(Exception):
+                        with suppress(StopAsyncIteration):
+                            while True:
+                                read(await pull())
+                        reader.end()
+                    return
+                finally:
+                    await manner._hang_up(upstream)
+    finally:
+        del request.cursor.runtime.streams[id(live)]
 
 
 class Stream(Relay, Generic[E]):

@@ -47,10 +47,13 @@ class Connection:
         finally:
             # Cancelling a request settles its attempt, and cancelling `hello` closes the governor.
             for task in reversed(self._tasks.values()):
-                task.cancel()
+                self._cancel(task)
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
             self._flush()
             self._writer.close()
+
+    def _cancel(self, task: asyncio.Task[None]) -> None:
+        self._loop.call_soon(task.cancel)  # after it has read a `settle` that came first
 
     def _send(self, document: dict[str, Any]) -> None:
         frame = wire.encode(document)
@@ -89,7 +92,9 @@ class Connection:
                 )
         elif isinstance(frame, wire.Cancel):
             if task := self._tasks.get(id):
-                task.cancel()
+                if service and not frame.sent:
+                    service.withdraw(id)
+                self._cancel(task)
                 task.add_done_callback(
                     lambda _: self._tasks.get(id) is task and self._tasks.pop(id)
                 )

@@ -19,6 +19,8 @@ from ..remote import arguments_of, error_reply
 from ..session import Session
 from . import attempts
 
+Flight = tuple[Attempt, asyncio.Future[wire.Settle]]
+
 _KEPT_SESSIONS = 10_000
 _ENDINGS = suppress(ProviderError, attempts.Left)  # the harness knows of these already
 
@@ -34,7 +36,7 @@ class Service:
         self._settings = governor._runtime.system.settings
         self._reply = reply
         self._sessions: OrderedDict[str, Session] = OrderedDict()
-        self._flights: dict[int, tuple[Attempt, asyncio.Future[wire.Settle]]] = {}
+        self._flights: dict[int, Flight] = {}
         self._new_future = asyncio.get_running_loop().create_future
 
     def handle(self, frame: wire.Frame) -> Awaitable[object]:
@@ -102,17 +104,25 @@ class Service:
                     finally:
                         del self._flights[frame.id]
 
+    def _unsettled(self, id: int) -> Flight | None:
+        flight = self._flights.get(id)
+        return None if flight is None or flight[1].done() else flight
+
     def take(self, frame: wire.Progress) -> bool:
         """Whether an attempt was waiting for it."""
-        attempt, ending = self._flights.get(frame.id) or (None, None)
-        if attempt is None or ending is None or ending.done():
+        if (flight := self._unsettled(frame.id)) is None:
             return False
+        attempt, ending = flight
         if isinstance(frame, wire.Settle):
             ending.set_result(frame)
         else:
             with suppress(ValueError):  # the same counts in `settle` get the error
                 attempts.note(attempt, frame)
         return True
+
+    def withdraw(self, id: int) -> None:
+        if flight := self._unsettled(id):
+            flight[0].abandon(sent=False)
 
     def console_paths(self) -> list[str]:
         methods = [*(name for name, method in METHODS.items() if method.remote), "selection"]

@@ -1,5 +1,6 @@
 """What the demo prints. Every figure comes from its ledger, by plain SQL."""
 
+import shlex
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -90,6 +91,7 @@ class Report:
             )
         lines.append(f"Tokens in the ledger: {tokens:,}. Tokens served: {tokens_served:,}.")
         lines.append(f"The ledger is plain SQLite: {self.ledger}")
+        lines.append(f"Next, try: governor stats --database {shlex.quote(str(self.ledger))}")
         for line in lines:
             console.print(_cell(line), soft_wrap=True)
         return bool(tokens == tokens_served)

@@ -82,9 +82,9 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
     const state = stateOf(agent.session);
     const typed = (verdict.messages ?? []).filter((message) => message.source?.kind === "user").flatMap((message) => message.content);
     const text = excerpt(typed.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n"));
-    // An earlier image counts too, since it is sent again.
-    const images = Boolean(state.prompt.images) || typed.some((block) => block.type === "image");
-    state.prompt = { text, images, tools: true, tool_result: step > 1 && !typed.length };
+    const images = typed.some((block) => block.type === "image");
+    const earlier_images = Boolean(state.prompt.images || state.prompt.earlier_images);
+    state.prompt = { text, images, earlier_images, tools: true, tool_result: step > 1 && !typed.length };
     return verdict;
   });
 

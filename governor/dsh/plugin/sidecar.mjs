@@ -71,7 +71,8 @@ class Link {
   async ask(op, fields, { id = this.newId(), signal } = {}) {
     if (!this.alive) throw down();
     signal?.throwIfAborted();
-    const cancel = () => (this.tell("cancel", id), this.#waiting.get(id)?.reject(signal.reason));
+    // An attempt may be on its way already, and will not be used.
+    const cancel = () => (this.tell("cancel", id, { sent: false }), this.#waiting.get(id)?.reject(signal.reason));
     signal?.addEventListener("abort", cancel);
     try {
       return await new Promise((resolve, reject) => {

@@ -44,8 +44,10 @@ def usage_including_cache(
     try:
         prompt, read, written = prompt or 0, read or 0, written or 0
         # Some providers count reasoning beside the output, not in it. The total tells which.
-        output = max(output or 0, (total or 0) - prompt)
-        return Usage(max(0, prompt - read - written), output, read, written, reasoning or 0)
+        output, reasoning = max(output or 0, (total or 0) - prompt), reasoning or 0
+        if not total and reasoning > output:  # with no total, only this does
+            output += reasoning
+        return Usage(max(0, prompt - read - written), output, read, written, reasoning)
     except (TypeError, ValueError):
         return None
 

@@ -9,11 +9,14 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
-from langchain_core.utils.function_calling import convert_to_openai_tool
+from .. import needing
+
+with needing("langchain"):
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import BaseMessage
+    from langchain_core.outputs import ChatGenerationChunk, ChatResult
+    from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+    from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from ...attempt import Attempt
 from ...governor import Governor
@@ -23,7 +26,7 @@ from ...session import Session
 from ..callers import Callers, by_route
 from ..messages import Conversation, check_extra_body, field
 from ..streaming import Stream
-from .replies import ChunkReader, charging_unparsed, parsing, read_result, response_id
+from .replies import ChunkReader, checked, read_result, reading_errors, response_id
 
 _LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _GOVERNED_KEYS = {"model", "model_name", "background"}
@@ -144,7 +147,7 @@ class GovernedChatModel(BaseChatModel):
         async for attempt in await self._request(messages, options):
             async with attempt:
                 model, sent = self._prepare(attempt, options)
-                with charging_unparsed(attempt):
+                with reading_errors(attempt):
                     result: ChatResult = await model._agenerate(messages, stop, **sent)
                 read_result(attempt, result)
         return result
@@ -159,8 +162,7 @@ class GovernedChatModel(BaseChatModel):
         async def open_stream(attempt: Attempt) -> tuple[Any, ChunkReader]:
             model, sent = self._prepare(attempt, options)
             chunks = model._astream(messages, stop, **sent)
-            structured = "response_format" in sent
-            return parsing(attempt, chunks) if structured else chunks, ChunkReader(attempt)
+            return checked(attempt, chunks, "response_format" in sent), ChunkReader(attempt)
 
         stream: Stream[ChatGenerationChunk] = Stream(
             await self._request(messages, options), open_stream

@@ -1,5 +1,6 @@
 """What LangChain's results and chunks say of output and usage."""
 
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
@@ -9,10 +10,12 @@ from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from ...attempt import Attempt
+from ...failures import is_transient, known_failure
 from ...protocol.values import Usage
 from ..apis import conclude, cut_short, openai_usage, usage_including_cache
 from ..messages import field, tie_of
 
+_CODE = re.compile(r"(?:\w+\(code=')?(\w+)[:']")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason", "status")
 
 
@@ -25,28 +28,36 @@ def read_result(attempt: Attempt, result: ChatResult) -> None:
     conclude(attempt, finish, bool(_text(message)), bool(message.tool_calls))
 
 
+def _raise_if_transient(error: Exception) -> None:
+    """For most failures inside a Responses reply, ChatOpenAI raises a bare ValueError."""
+    if type(error) is ValueError and (code := _CODE.match(str(error))) and is_transient(code[1]):
+        raise known_failure(code[1]) from error
+
+
 @contextmanager
-def charging_unparsed(attempt: Attempt) -> Iterator[None]:
-    """ChatOpenAI raises at a structured reply that it cannot parse, and attaches the response."""
+def reading_errors(attempt: Attempt) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        # ChatOpenAI raises at a structured reply that it cannot parse, and attaches the response.
         if field(response := field(error, "response"), "status_code") == 200:
             with suppress(ValueError):
                 usage = field(response.json(), "usage")
                 chat = openai_usage(usage, "prompt", "completion")
                 attempt.report(chat or openai_usage(usage, "input", "output"))
+        _raise_if_transient(error)
         raise
 
 
-async def parsing(attempt: Attempt, chunks: Any) -> AsyncIterator[Any]:
-    """In a stream the SDK raises in place of the chunk, which was output all the same."""
+async def checked(attempt: Attempt, chunks: Any, structured: bool) -> AsyncIterator[Any]:
     try:
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
-    except ValueError:
-        attempt.output_so_far(1)
+    except ValueError as error:
+        _raise_if_transient(error)
+        if structured:  # the SDK raises in place of the chunk, which was output all the same
+            attempt.output_so_far(1)
         raise
 
 

@@ -5,18 +5,21 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Self
 
-from pydantic_ai import RunContext
-from pydantic_ai.capabilities import (
-    AbstractCapability,
-    CapabilityOrdering,
-    ModelFallback,
-    RetryOnModelErrors,
-)
-from pydantic_ai.exceptions import RetryModelRequest, UserError
-from pydantic_ai.messages import ModelMessage, ModelResponse
-from pydantic_ai.models import Model, ModelRequestContext, StreamedResponse
-from pydantic_ai.models.fallback import FallbackModel
-from pydantic_ai.models.wrapper import WrapperModel
+from .. import needing
+
+with needing("pydantic-ai"):
+    from pydantic_ai import RunContext
+    from pydantic_ai.capabilities import (
+        AbstractCapability,
+        CapabilityOrdering,
+        ModelFallback,
+        RetryOnModelErrors,
+    )
+    from pydantic_ai.exceptions import RetryModelRequest, UserError
+    from pydantic_ai.messages import ModelMessage, ModelResponse
+    from pydantic_ai.models import Model, ModelRequestContext, StreamedResponse
+    from pydantic_ai.models.fallback import FallbackModel
+    from pydantic_ai.models.wrapper import WrapperModel
 
 from ...attempt import Attempt
 from ...governor import Governor
