@@ -2,9 +2,11 @@
 
 import argparse
 import asyncio
+import gc
 import random
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 
@@ -50,22 +52,25 @@ async def measure(rate, seconds, prompts, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompts", default=HERE / "prompts.jsonl", help="JSON Lines with `text`")
-    parser.add_argument("--shares", type=float, nargs="+", default=[0.5, 0.1], help="of the peak")
+    parser.add_argument(
+        "--shares", type=float, nargs="+", default=[0.5, 0.25, 0.1], help="of the peak"
+    )
     options = parser.parse_args()
     scratch = partial(tempfile.TemporaryDirectory, dir=HERE)
     with scratch() as folder:
         peak = anyio.run(features.measure, features.standard, 256, 2, options.prompts, folder)
-    print(
-        f"{'per second':>10}  {'added ms: p50':>14}{'p99':>7}  {'loop late ms: p99':>18}{'most':>7}"
-    )
-    for share in options.shares:
+    print("per second  heap     added ms: p50    p99  loop late ms: p99   most")
+    for heap, share in product(("usual", "frozen"), options.shares):
+        if heap == "frozen":  # as a host may do once it has started, to shorten full collections
+            gc.freeze()
         rate = share * peak["rate"]
         with scratch() as folder:
             runs = asyncio.run(measure(rate, 6, workload.prompts(options.prompts), folder))
         added, stalls = (sorted(1000 * value for value in values) for values in runs)
         print(
-            f"{rate:>10,.0f}  {added[len(added) // 2]:>14.1f}{added[len(added) * 99 // 100]:>7.1f}"
-            f"  {stalls[len(stalls) * 99 // 100]:>18.1f}{stalls[-1]:>7.1f}"
+            f"{rate:>10,.0f}  {heap:<8}{added[len(added) // 2]:>14.1f}"
+            f"{added[len(added) * 99 // 100]:>7.1f}"
+            f"{stalls[len(stalls) * 99 // 100]:>19.1f}{stalls[-1]:>7.1f}"
         )
 
 

@@ -44,7 +44,7 @@ async def _pinned(request: Request) -> Request:
     runtime, reach, key = request.cursor.runtime, request.providers, tie_key(request.tied_to or "")
     providers = {split_route(name)[0] for name in reach or ()}
     route = providers.pop() if len(providers) == 1 else None
-    route = await runtime.read(lambda db: ties.route_of(db, key), admitting=True) or route
+    route = await runtime.read(lambda db: ties.route_of(db, key), brief=True) or route
     if route is None:
         name = request.model or (
             request.cursor.state.selection_mode != AUTO and request.cursor.state.manual_route

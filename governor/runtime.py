@@ -69,10 +69,10 @@ class Runtime:
         self.system.classifier.send(Classify(reply, prompt))
         return await reply.get()
 
-    async def read(self, query: Callable[[Db], T], *, admitting: bool = False) -> T:
+    async def read(self, query: Callable[[Db], T], *, brief: bool = False) -> T:
         if self.system.closing:
             raise CLOSING.error()
-        return await self.system.ledger.read(query, admitting=admitting)
+        return await self.system.ledger.read(query, brief=brief)
 
     def warn_once(self, message: str) -> None:
         """Of a likely slip in the host's code, which would otherwise go unnoticed."""

@@ -180,7 +180,7 @@ class Session:
             limits = Limits.of(policy, state.user_id, state.claimed_groups, policy.day(now))
             return describe(db, limits.budgets, policy)
 
-        return await runtime.read(read)
+        return await runtime.read(read, brief=True)
 
     async def child(self, id: str) -> "Session":
         """A subagent's session. It takes this one's identity, selection and task."""

@@ -45,7 +45,7 @@ class Task:
     async def status(self) -> TaskStatus:
         await self._cursor.catch_up()
         runtime = self._cursor.runtime
-        (spend,) = (await runtime.read(lambda db: tasks.spends(db, [self._key]))).values()
+        spend = await runtime.read(lambda db: tasks.spends(db, [self._key])[self._key], brief=True)
         now = runtime.system.clock.now()
         seconds = 0 if spend.started_at is None else (now - spend.started_at) / 1000
         return TaskStatus(spend.tokens, seconds, self._limits.is_exhausted(spend, now))

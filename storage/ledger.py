@@ -52,7 +52,7 @@ class Ledger:
         self._closing: Job[None] | None = None
         self._connections: list[Connection] = []  # the writer first
         self._for_reports: Readers = asyncio.LifoQueue()
-        self._for_requests: Readers = asyncio.LifoQueue()
+        self._for_brief_reads: Readers = asyncio.LifoQueue()
 
     async def open(self, config: Config) -> None:
         """Call `close` afterwards, also if this fails or is cancelled."""
@@ -67,14 +67,14 @@ class Ledger:
         self._writer.post(lambda db: job.finish(partial(self._explaining, work, db)))
         return job
 
-    async def read(self, query: Callable[[Db], T], *, admitting: bool = False) -> T:
-        """`admitting`: a request waits for this, so it has a connection that no report uses."""
+    async def read(self, query: Callable[[Db], T], *, brief: bool = False) -> T:
+        """`brief`: it reads a row or two, on a connection that no long report can hold up."""
 
         def on_one_snapshot(db: Db) -> T:
             with db.transaction(write=False):
                 return query(db)
 
-        readers = self._for_requests if admitting else self._for_reports
+        readers = self._for_brief_reads if brief else self._for_reports
         return await self._thread.submit(self._read(readers, on_one_snapshot)).result()
 
     async def close(self) -> None:
@@ -119,7 +119,7 @@ class Ledger:
     async def _open(self, config: Config, now: int) -> None:
         self._writer = await self._connect(write=True)
         await self._run(self._writer, lambda db: self._prepare(db, config, now))
-        for readers in (self._for_requests, *[self._for_reports] * _REPORT_READERS):
+        for readers in (self._for_brief_reads, *[self._for_reports] * _REPORT_READERS):
             readers.put_nowait(await self._connect(write=False))
         if self.store.heartbeat:
             beating = asyncio.create_task(self._beat(self.store.heartbeat))

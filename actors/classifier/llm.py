@@ -80,7 +80,7 @@ class LlmStage:
         """A classification, or the reason why there is none."""
         system, now = self._system, self._system.clock.now()
         recall = partial(classifications.recall, key=key, now=now)
-        if stored := await system.ledger.read(recall, admitting=True):
+        if stored := await system.ledger.read(recall, brief=True):
             self._keep(key, *stored)
             return stored[0]
         if admit.complete is None:

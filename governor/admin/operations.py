@@ -42,11 +42,11 @@ class OperationMethods(Service):
         problems, warnings = [], []
         try:
             await runtime.command(Flush)
-            imported = await runtime.read(policies.last_imported)
+            imported = await runtime.read(policies.last_imported, brief=True)
             if self.config_notice and imported == system.ledger.last_imported:
                 warnings.append(self.config_notice)
             warnings += doubts(system.ledger.policy, system.catalogue)
-            if pending := await runtime.read(queries.count_left_pending):
+            if pending := await runtime.read(queries.count_left_pending, brief=True):
                 warnings.append(
                     f"{pending} decisions are not in their conversation's log; "
                     "the next start tries them again"

@@ -34,10 +34,7 @@ async def add_history(config: Path, ledger: Path) -> None:
     async with open_governor(config, database=ledger, clock=lambda: now) as governor:
         for days_ago in range(_DAYS, 0, -1):
             now = today - timedelta(days_ago)
+            count = dice.randrange(4, 12) if now.weekday() > 4 else dice.randrange(25, 60)
             async with anyio.create_task_group() as tasks:
-                for number in range(
-                    dice.randrange(4, 12) if now.weekday() > 4 else dice.randrange(25, 60)
-                ):
-                    tasks.start_soon(
-                        ask_anyway, governor, dice.choices(USERS, (5, 3, 2))[0], number
-                    )
+                for number, user in enumerate(dice.choices(USERS, (5, 3, 2), k=count)):
+                    tasks.start_soon(ask_anyway, governor, user, number)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...protocol.credits import NANOS, PPM
+from ...protocol.credits import NANOS
 from ...storage.queries import Step
 from ..output import printable
 
@@ -79,8 +79,7 @@ class Report:
             ).fetchone()
             tokens, spent, best = db.execute(
                 f"SELECT coalesce(sum({_TOKENS}), 0), total(credit_nanos) / {NANOS},"
-                f" total(1.0 * ({_TOKENS}) * baseline_ppm / tokens_per_credit) / {PPM}"
-                " FROM usage_events"
+                f" total(baseline_nanos) / {NANOS} FROM usage_events"
             ).fetchone()
 
         lines = [f"Governed {governed:,} prompts, and refused {refused:,}."]
