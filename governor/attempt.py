@@ -110,8 +110,10 @@ class Attempt:
 
     def tie(self, *tokens: str | None) -> None:
         """Name what only this provider can read back, such as a response id or a signature."""
-        keys = (tie_key(token) for token in tokens if token and isinstance(token, str))
+        keys = {tie_key(token) for token in tokens if token and isinstance(token, str)}
         self._ties = tuple({*self._ties, *keys})
+        for key in keys:
+            self._runtime.note_tie(key, self.route)
 
     def output(self, text: str) -> None:
         """Output has reached the caller. Only its length is kept."""

@@ -14,6 +14,8 @@ from .runtime import Runtime
 
 Make = Callable[[Reply[Any]], Command]
 
+_RECENT_TURNS = 32
+
 
 class Cursor:
     __slots__ = (
@@ -26,6 +28,7 @@ class Cursor:
         "state",
         "step",
         "turn",
+        "turns",
     )
 
     def __init__(self, runtime: Runtime, opened: OpenedSession) -> None:
@@ -33,6 +36,8 @@ class Cursor:
         self.state = opened.state
         self.last: Decision | None = None
         self.turn = self.step = 0
+        self.turns: dict[int, Decision] | None = None
+        """The latest decisions of recent turns, by `turn_key`. A tool may call a model too."""
         self.resumed = False
         self.final: Attempt | bool = False
         """The latest attempt, if it was a task's last answer. True: one from before a restart."""
@@ -50,7 +55,23 @@ class Cursor:
         if state.revision > self.state.revision:
             self.state = state
 
+    def step_before(self, prompt: Prompt) -> Decision | None:
+        if self.turns is None or prompt.turn_key is None or not prompt.tool_result:
+            return None
+        return self.turns.get(prompt.turn_key)
+
+    def note(self, prompt: Prompt, decision: Decision) -> None:
+        self.last, self.resumed = decision, False
+        if prompt.turn_key is not None:
+            turns = self.turns = self.turns or {}
+            turns.pop(prompt.turn_key, None)
+            turns[prompt.turn_key] = decision
+            if len(turns) > _RECENT_TURNS:
+                del turns[next(iter(turns))]
+
     def advance(self, prompt: Prompt) -> tuple[int, int]:
+        if (before := self.step_before(prompt)) and before.turn != self.turn:
+            return before.turn, before.step + 1
         if prompt.tool_result and self.turn:
             self.step += 1
         else:

@@ -17,7 +17,6 @@ from .protocol.host import Complete
 from .protocol.messages import Admit, Classified, Errand, Grant, Retry
 from .protocol.routes import split_route
 from .protocol.values import AUTO, UNKNOWN, Prompt
-from .storage import ties
 
 
 @define(weakref_slot=False)
@@ -39,27 +38,26 @@ class Request:
         return Attempts(self)
 
 
+def _unroutable(request: Request, why: str) -> Request:
+    return evolve(request, tied_to=None, unroutable=Refusal(Code.PROVIDER_UNAVAILABLE, why))
+
+
 async def _pinned(request: Request) -> Request:
     """The same request, kept to the provider that it is tied to."""
     runtime, reach, key = request.cursor.runtime, request.providers, tie_key(request.tied_to or "")
     providers = {split_route(name)[0] for name in reach or ()}
     route = providers.pop() if len(providers) == 1 else None
-    route = await runtime.read(lambda db: ties.route_of(db, key), brief=True) or route
+    route = await runtime.tied_route(key) or route
+    state, system = request.cursor.state, runtime.system
+    name = request.model or (state.selection_mode != AUTO and state.manual_route) or AUTO
+    named = system.catalogue.names(system.ledger.policy).resolve(name, reach)
+    chosen = named if isinstance(named, str) else None
+    route = route or chosen
+    why = "this request refers to a response or signed reasoning from"
     if route is None:
-        name = request.model or (
-            request.cursor.state.selection_mode != AUTO and request.cursor.state.manual_route
-        )
-        named = runtime.system.catalogue.names(runtime.system.ledger.policy).resolve(
-            name or AUTO, reach
-        )
-        if isinstance(named, Refusal):
-            why = (
-                "this request refers to a response or signed reasoning from an unknown provider; "
-                'name its route with model="provider:model"'
-            )
-            refusal = Refusal(Code.PROVIDER_UNAVAILABLE, why)
-            return evolve(request, tied_to=None, unroutable=refusal)
-        route = named
+        return _unroutable(request, f"{why} an unknown provider; name its route as `model`")
+    if chosen and split_route(chosen)[0] != split_route(route)[0]:
+        return _unroutable(request, f"{why} {route}, so it cannot go to {chosen}")
     provider = split_route(route)[0]
     kept = frozenset(name for name in (reach or [provider]) if split_route(name)[0] == provider)
     return evolve(request, providers=kept, tied_to=None)
@@ -114,7 +112,7 @@ class Attempts:
             self._id,
             last.index + 1 if last else 0,
             cursor.state,
-            None if request.errand else cursor.last,
+            None if request.errand else cursor.step_before(request.prompt) or cursor.last,
             cursor.resumed,
             *place,
             request.prompt,
@@ -166,7 +164,7 @@ class Attempts:
     def _accept(self, grant: Grant, retry: Retry | None) -> Attempt | Refusal:
         cursor = self._request.cursor
         if self._request.errand is None:
-            cursor.last, cursor.resumed = grant.decision, False
+            cursor.note(self._request.prompt, grant.decision)
         cursor.update(grant.session)
         if isinstance(grant.outcome, Refusal):
             return grant.outcome

@@ -1,5 +1,6 @@
 """The running system as the front door sees it: asking, settling, and closing in order."""
 
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol, TypeVar
@@ -17,12 +18,14 @@ from .protocol.commands import Command, Flush
 from .protocol.errors import Code, GovernorError, Refusal
 from .protocol.messages import Classify, Reply
 from .protocol.values import Classification, Prompt
+from .storage import ties
 from .storage.sql import Db
 
 T = TypeVar("T")
 
 _FLUSH_TRIES = 3
 _MOST_WARNINGS = 20
+_RECENT_TIES = 10_000
 
 
 class OpenAttempt(Protocol):
@@ -40,6 +43,7 @@ class Runtime:
         system.background = tasks
         self._host = current_token()
         self._closed = False
+        self._ties: OrderedDict[str, str] = OrderedDict()
         self._warned: set[str] = set()
         self._room = system.settings.runtime.max_in_flight
 
@@ -73,6 +77,15 @@ class Runtime:
         if self.system.closing:
             raise CLOSING.error()
         return await self.system.ledger.read(query, brief=brief)
+
+    def note_tie(self, key: str, route: str) -> None:
+        """The ledger learns of it only with the charge, and the next request may come sooner."""
+        self._ties[key] = route
+        if len(self._ties) > _RECENT_TIES:
+            self._ties.popitem(last=False)
+
+    async def tied_route(self, key: str) -> str | None:
+        return self._ties.get(key) or await self.read(lambda db: ties.route_of(db, key), brief=True)
 
     def warn_once(self, message: str) -> None:
         """Of a likely slip in the host's code, which would otherwise go unnoticed."""

@@ -166,7 +166,9 @@ class Session:
         )
         self._cursor.update(state)
 
-    def task(self, scope: str, *, max_tokens: int = 0, max_seconds: float = 0) -> Task:
+    def task(
+        self, scope: str, *, max_tokens: int | None = None, max_seconds: float | None = None
+    ) -> Task:
         """Count this session's requests toward the task named `scope`. A limit of 0 is none."""
         return Task(self._cursor, scope, max_tokens, max_seconds)
 

@@ -7,7 +7,7 @@ from uuid_utils import uuid7
 
 from .cursor import Cursor
 from .protocol.commands import ResetTask, SetTask
-from .protocol.tasks import TaskLimits
+from .protocol.tasks import TaskChoice
 from .protocol.values import ID_RULE, check_count, is_id
 from .storage import tasks
 
@@ -24,18 +24,21 @@ class TaskStatus:
 class Task:
     """Get one from `Session.task`."""
 
-    def __init__(self, cursor: Cursor, scope: str, max_tokens: int, max_seconds: float) -> None:
+    def __init__(
+        self, cursor: Cursor, scope: str, max_tokens: int | None, max_seconds: float | None
+    ) -> None:
         if not is_id(scope):
             raise ValueError(f"a task's scope is {ID_RULE}")
-        check_count("max_tokens", max_tokens)
-        if not 0 <= max_seconds <= _MAX_SECONDS:
+        check_count("max_tokens", 0 if max_tokens is None else max_tokens)
+        if not 0 <= (max_seconds or 0) <= _MAX_SECONDS:
             raise ValueError(f"max_seconds must be from 0 to {_MAX_SECONDS}")
         self.scope = scope
         self._cursor = cursor
         self._key = cursor.state.family, scope
-        self._limits = limits = TaskLimits(scope, max_tokens, math.ceil(max_seconds * 1000))
+        max_ms = None if max_seconds is None else math.ceil(max_seconds * 1000)
+        self._choice = choice = TaskChoice(scope, max_tokens, max_ms)
         session_id = cursor.state.id
-        cursor.post(lambda reply: SetTask(reply, session_id, limits))
+        cursor.post(lambda reply: SetTask(reply, session_id, choice))
 
     def reset(self) -> None:
         """Start the counter and the clock afresh. Requests that began earlier no longer count."""
@@ -48,4 +51,5 @@ class Task:
         spend = await runtime.read(lambda db: tasks.spends(db, [self._key])[self._key], brief=True)
         now = runtime.system.clock.now()
         seconds = 0 if spend.started_at is None else (now - spend.started_at) / 1000
-        return TaskStatus(spend.tokens, seconds, self._limits.is_exhausted(spend, now))
+        limits = self._choice.over(self._cursor.state.task)
+        return TaskStatus(spend.tokens, seconds, limits.is_exhausted(spend, now))

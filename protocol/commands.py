@@ -10,7 +10,7 @@ from .host import Identity
 from .messages import Proposal, Question, Reservation, Settle, Wake
 from .policy import Policy
 from .records import Act, OpenedSession, SessionState
-from .tasks import TaskKey, TaskLimits
+from .tasks import TaskChoice, TaskKey
 from .values import Classification
 
 
@@ -44,7 +44,7 @@ class Select(Question[SessionState]):
 @frozen
 class SetTask(Question[SessionState]):
     session_id: str
-    limits: TaskLimits
+    choice: TaskChoice
 
 
 @frozen

@@ -126,3 +126,4 @@ class Hold:
     rates: Rates = ()
     tokens: int = 0  # counted toward the rates at once
     task: tuple[str, str, str] | None = None  # its `TaskKey`, and the request that it counts under
+    is_request: bool = True  # of its user's: the classifier's call is part of another

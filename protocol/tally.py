@@ -115,7 +115,8 @@ class Tally:
                 return TooFast(owner, "tokens_per_minute", _seconds_left(minute, now))
             if most.max_concurrent and in_flight >= most.max_concurrent:
                 return TooFast(owner, "max_concurrent", 1.0)
-            counted[owner] = _rate((minute, requests + 1, tokens + hold.tokens, in_flight + 1))
+            requests += hold.is_request or owner[0] != "user"
+            counted[owner] = _rate((minute, requests, tokens + hold.tokens, in_flight + 1))
         self.rates.update(counted)
         return None
 

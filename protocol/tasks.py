@@ -14,6 +14,24 @@ class TaskSpend(NamedTuple):
 
 
 @frozen
+class TaskChoice:
+    """A limit that is None stays as it is, if the session is on this scope already."""
+
+    scope: str
+    max_tokens: int | None
+    max_ms: int | None
+
+    def over(self, earlier: "TaskLimits | None") -> "TaskLimits":
+        if earlier is None or earlier.scope != self.scope:
+            earlier = TaskLimits(self.scope, 0, 0)
+        return TaskLimits(
+            self.scope,
+            earlier.max_tokens if self.max_tokens is None else self.max_tokens,
+            earlier.max_ms if self.max_ms is None else self.max_ms,
+        )
+
+
+@frozen
 class TaskLimits:
     """0 is no limit."""
 

@@ -80,6 +80,7 @@ class Prompt:
     tool_result: bool = field(default=False, kw_only=True)
     hint: TaskType | None = field(default=None, kw_only=True)
     context_tokens: int | None = field(default=None, kw_only=True)
+    turn_key: int | None = field(default=None, kw_only=True, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.text, str):

@@ -111,8 +111,8 @@ class Select(Frame):
 class Task(Frame):
     session: str
     scope: str
-    max_tokens: int = 0
-    max_seconds: float = 0
+    max_tokens: int | None = None
+    max_seconds: float | None = None
     reset: bool = False
 
 

@@ -42,6 +42,8 @@ def refund(db: Db, policy: Policy, message: Refund, now: int) -> int:
     request = message.request_id
     if db.run("SELECT 1 FROM adjustments WHERE request_id = ?", request):
         raise GovernorError(Code.CONFIG_INVALID, "that request has been refunded already")
+    if db.run("SELECT 1 FROM holds WHERE request_id = ?", request):
+        raise GovernorError(Code.CONFIG_INVALID, "that request is in flight; wait for its end")
     grants: dict[Account, int] = {}
     rows = db.run(
         "SELECT limits, user_id, day, credit_nanos FROM usage_events WHERE credit_nanos > 0"

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..protocol.commands import Flush
 from ..protocol.config import Config
@@ -50,7 +50,7 @@ class Ledger:
         self._thread = StorageThread()
         self._opening: Job[None] | None = None
         self._closing: Job[None] | None = None
-        self._connections: list[Connection] = []  # the writer first
+        self._connections: list[Connection] = []  # the writer, and then the brief reads' one
         self._for_reports: Readers = asyncio.LifoQueue()
         self._for_brief_reads: Readers = asyncio.LifoQueue()
 
@@ -117,14 +117,28 @@ class Ledger:
         raise fault
 
     async def _open(self, config: Config, now: int) -> None:
+        if self.store.heartbeat:
+            self._keep_up(self._watch(self.store.patience))
         self._writer = await self._connect(write=True)
         await self._run(self._writer, lambda db: self._prepare(db, config, now))
         for readers in (self._for_brief_reads, *[self._for_reports] * _REPORT_READERS):
             readers.put_nowait(await self._connect(write=False))
         if self.store.heartbeat:
-            beating = asyncio.create_task(self._beat(self.store.heartbeat))
-            self._resources.push_async_callback(asyncio.wait, [beating])
-            self._resources.callback(beating.cancel)
+            self._keep_up(self._beat(self.store.heartbeat))
+
+    def _keep_up(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._resources.push_async_callback(asyncio.wait, [task])
+        self._resources.callback(task.cancel)
+
+    async def _watch(self, seconds: float) -> None:
+        """A frozen server or pooler keeps its TCP connections up, and would hang every caller."""
+        while True:
+            await asyncio.sleep(seconds / 10)
+            if len(self._connections) > 1:  # not while it migrates, which may take long
+                for connection in self._connections[:2]:  # as may the others' reports
+                    with suppress(ValueError):  # it is closed
+                        connection.db.give_up(seconds)
 
     async def _beat(self, seconds: float) -> None:
         """Off the host's loop, so that the lease outlasts a host that is only busy."""

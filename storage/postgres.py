@@ -59,6 +59,7 @@ class PostgresStore(Store):
     def __init__(self, url: str, settings: StorageSettings, *, create: bool) -> None:
         super().__init__(settings, create=create)
         self.owner, self.heartbeat = secrets.token_hex(8), settings.lease_ms / 4000
+        self.patience = settings.lock_timeout_ms / 1000 + self.heartbeat
         self._lease = f"interval '{settings.lease_ms} ms'"
         with suppress(psycopg.Error, ValueError):
             self._options: dict[str, Any] = _NETWORK | conninfo_to_dict(url)
@@ -66,22 +67,14 @@ class PostgresStore(Store):
         why = "the PostgreSQL URL is not valid; percent-encode any @, / or % in its password"
         raise GovernorError(Code.CONFIG_INVALID, why)
 
-    def _dial(self, *, write: bool) -> psycopg.Connection[Any]:
+    def connect(self, *, write: bool) -> Db:
         options: dict[str, Any] = self._options | {"client_encoding": "utf8"}
         # Plans are not kept, since one that was made for an empty table is ruinous on a full one.
-        server = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
+        dial = partial(psycopg.connect, **options, autocommit=True, prepare_threshold=None)
         script = f"{_SESSION} SET lock_timeout = {self._settings.lock_timeout_ms or 1};"
         if write:  # so that a host that freezes in a commit does not keep its locks
             script += f" SET idle_in_transaction_session_timeout = {self._settings.lease_ms}"
-        try:
-            server.execute(script)
-        except BaseException:
-            server.close()
-            raise
-        return server
-
-    def connect(self, *, write: bool) -> Db:
-        return PostgresDb(partial(self._dial, write=write))
+        return PostgresDb(dial, script)
 
     @contextmanager
     def migrated(self, db: Db) -> Iterator[None]:

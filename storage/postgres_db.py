@@ -1,8 +1,11 @@
 """A connection to PostgreSQL that the ledger's queries cannot tell from one to SQLite."""
 
+import math
+import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
+from time import monotonic
 from typing import Any
 
 import orjson
@@ -32,17 +35,35 @@ class _Number(Loader):
 class PostgresDb(Db):
     shared = True
 
-    def __init__(self, connect: Callable[[], psycopg.Connection[Any]]) -> None:
-        self._connect, self._cursors = connect, count()
+    def __init__(self, connect: Callable[[], psycopg.Connection[Any]], set_up: str) -> None:
+        self._connect, self._set_up, self._cursors = connect, set_up, count()
+        self._asked_at = math.inf  # of the statement that awaits its answer
         self._open()
 
     def _open(self) -> None:
         self._server = self._connect()
         self._server.adapters.register_loader("numeric", _Number)
         self._server.adapters.register_loader("json", TextLoader)
+        try:
+            self._execute(self._set_up)
+        except BaseException:
+            self._server.close()
+            raise
 
     def _execute(self, sql: str, parameters: Sequence[object] = ()) -> psycopg.Cursor[Any]:
-        return psycopg.RawCursor(self._server).execute(sql, parameters or None)
+        self._asked_at = monotonic()
+        try:
+            return psycopg.RawCursor(self._server).execute(sql, parameters or None)
+        finally:
+            self._asked_at = math.inf
+
+    def give_up(self, after: float) -> None:
+        if monotonic() - self._asked_at > after:
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.socket(fileno=socket.dup(self._server.fileno())) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
 
     def _rows(self, sql: str, parameters: Sequence[object]) -> list[Any]:
         cursor = self._execute(sql, parameters)
@@ -104,7 +125,7 @@ class PostgresDb(Db):
             self._execute("COMMIT")
         except BaseException:
             with suppress(psycopg.Error):
-                self._server.rollback()
+                self._execute("ROLLBACK")
             raise
 
     @property

@@ -90,6 +90,16 @@ def spent_before(db: Db, day: str) -> list[tuple[str, str, float]]:
     return db.run(query, first.isoformat(), day)
 
 
+def first_whole_day(db: Db) -> str:
+    """Retention may have deleted usage or decisions of earlier days."""
+    return str(max(db.run("SELECT usage_from, decisions_from FROM ledger")[0]))
+
+
+def routes_used(db: Db, days: Days) -> set[str]:
+    query = "SELECT DISTINCT route_id FROM daily_routes WHERE day BETWEEN ? AND ?"
+    return {route for (route,) in db.run(query, *days)}
+
+
 def granted(db: Db) -> list[tuple[str, str, str, int]]:
     return db.run("SELECT kind, name, period, granted_nanos FROM balances WHERE granted_nanos != 0")
 

@@ -43,7 +43,7 @@ ROUTE_MEASURES = {
     "answered": _count(_ANSWERED),
     "unmeasured": _count(f"{_ANSWERED} AND usage_missing = 1"),
     "latency_ms": _where("state = 'completed'", "latency_ms"),
-    "baseline_nanos": _where(_ORDINARY, "baseline_nanos"),
+    "baseline_nanos": _where("usage_kind != 'classifier'", "baseline_nanos"),
     "quality": _where(_SERVED, "coalesce(quality, 0)"),
     "baseline_quality": _where(_SERVED, "coalesce(baseline_quality, 0)"),
 }

@@ -125,6 +125,7 @@ def _resume(
     if parent is not None and not message.fork and parent.family == state.family:
         state = state.on_task(parent.task or state.task)
     state = _update(db, stored, _valid(state, now))
+    db.run("UPDATE sessions SET used_at = ? WHERE id = ?", now, state.id)
     if (state.expires_at, state.claimed_groups) != (stored.expires_at, stored.claimed_groups):
         db.run(
             "UPDATE sessions SET expires_at = ?, claimed_groups = ?, revision = revision + 1"
@@ -186,7 +187,8 @@ def set_task(db: Db, message: SetTask) -> SessionState:
     state = _load(db, message.session_id)
     if state is None:
         raise _UNBOUND.error()
-    moved = state.on_task(message.limits)
+    limits = message.choice.over(state.task)
+    moved = state.on_task(limits)
     if moved != state:
         # Its children follow it, and all that share the budget have the same limits.
         for root, scope in ((state.id, state.task_scope), (state.family, moved.task_scope)):
@@ -194,6 +196,6 @@ def set_task(db: Db, message: SetTask) -> SessionState:
                 "UPDATE sessions SET task_scope = ?, task_max_tokens = ?, task_max_ms = ?,"
                 " revision = revision + 1 WHERE id != ? AND family = ?"
                 f" AND coalesce(task_scope, '') = ? AND {_WITH_DESCENDANTS}",
-                *(*astuple(message.limits), state.id, state.family, scope or "", root),
+                *(*astuple(limits), state.id, state.family, scope or "", root),
             )
     return _update(db, state, moved)

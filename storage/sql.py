@@ -103,6 +103,9 @@ class Db:
     def renumber(self, table: str) -> None:
         """Make new ids follow those that were copied in."""
 
+    def give_up(self, after: float) -> None:
+        """From any thread: drop the connection, if an answer is this many seconds late."""
+
     def interrupt(self) -> None:
         self.connection.interrupt()
 

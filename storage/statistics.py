@@ -92,7 +92,8 @@ def _dearest_first(rows: list[Json]) -> list[Json]:
 
 
 def report(db: Db, days: Days, user: str | None) -> Json:
-    """`user` narrows only the list of users."""
+    if user is not None:  # the other totals are not kept by user
+        return {**days._asdict(), "by_user": _by_user(db, days, user)}
 
     def grouped(key: str) -> dict[str, Json]:
         sums = ", ".join(f"sum({name}) AS {name}" for name in ROUTE_MEASURES)
@@ -115,8 +116,7 @@ def report(db: Db, days: Days, user: str | None) -> Json:
         for route, sums in grouped("route_id").items()
     ]
     return {
-        "since": days.since,
-        "until": days.until,
+        **days._asdict(),
         "total": _outcomes(total),
         "saving": _saving(modes.get("auto") or dict.fromkeys(ROUTE_MEASURES, 0)),
         "by_day": [{"day": day, **_counts(sums)} for day, sums in sorted(grouped("day").items())],

@@ -22,6 +22,8 @@ class Store(ABC):
     made_directory = False
     heartbeat: float | None = None
     """The most seconds between commits, if they are how others know that it is alive."""
+    patience = 0.0
+    """With a heartbeat: the seconds after which a server that has not answered is given up."""
 
     def __init__(self, settings: StorageSettings, *, create: bool) -> None:
         self._settings, self._create = settings, create

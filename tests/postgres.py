@@ -118,6 +118,8 @@ class Line:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port, self._target = self._listener.getsockname()[1], port
         self._ends, self._plan, self.down = [], None, False
+        self.flowing = threading.Event()
+        self.flowing.set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut_at(self, when, statement, *, stay_down=False):
@@ -156,6 +158,7 @@ class Line:
     def _pump(self, source, sink, outward):
         with suppress(OSError):
             while data := source.recv(1 << 20):
+                self.flowing.wait()
                 if self._plan:
                     when, statement, stay_down = self._plan
                     self._armed |= outward and statement in data

@@ -105,16 +105,20 @@ class World:
     def decisions(self):
         return self.sql("SELECT * FROM routing_decisions ORDER BY id")
 
+    def _credits(self, column, table, total):
+        """The running totals must agree with the rows. One query, as another process may commit."""
+        (sums,) = self.sql(
+            f"SELECT (SELECT coalesce(sum({column}), 0) FROM {table}) AS summed,"
+            f" (SELECT coalesce(sum({total}), 0) {MONTHS}) AS running"
+        )
+        assert sums["running"] == sums["summed"]
+        return sums["summed"] / CREDIT
+
     def spent(self):
-        """In credits. The running totals must agree with the rows."""
-        (rows,) = self.column("SELECT coalesce(sum(credit_nanos), 0) FROM usage_events")
-        assert self.column(f"SELECT coalesce(sum(spent_nanos), 0) {MONTHS}") == [rows]
-        return rows / CREDIT
+        return self._credits("credit_nanos", "usage_events", "spent_nanos")
 
     def held(self):
-        (rows,) = self.column("SELECT coalesce(sum(nanos), 0) FROM holds")
-        assert self.column(f"SELECT coalesce(sum(held_nanos), 0) {MONTHS}") == [rows]
-        return rows / CREDIT
+        return self._credits("nanos", "holds", "held_nanos")
 
 
 async def call(session, prompt="hello", *, usage=ONE_CREDIT, fail=None, tried=None, **options):

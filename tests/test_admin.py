@@ -3,6 +3,7 @@ import io
 import json
 import stat
 import threading
+from datetime import timedelta
 
 import anyio
 import pytest
@@ -237,6 +238,33 @@ async def test_whatif_replays_through_the_router_and_changes_nothing(world):
         dry = await admin.route("hello", user="ada")
         assert (dry["decision"].route_id, await admin.revision()) == ("p:best", 1)
     assert (len(world.decisions()), world.spent()) == (6, 6)
+
+
+async def test_whatif_keeps_to_what_the_harness_had_and_what_retention_left(world):
+    harness = Harness(catalogue=lambda: {"p": ["unlisted"], "q": []})
+    async with world.open(harness, retention={"decision_days": 1, "session_days": 1}) as governor:
+        await call(await governor.session("s"))
+        world.clock.advance(3 * 86_400)
+        session = await governor.session("s")  # which keeps it from retention
+        await governor.admin.prune()
+        await call(session, model="p:unlisted")
+        await call(session, providers=["p"])
+    async with open_admin(database=world.database) as admin:
+        patch = {"models": {"q:new": {"quality": 99, "multiplier": 0.1}}}
+        found = await admin.whatif(patch=patch, until=world.clock.now.date())
+    assert found["after"]["model_mix"] == {"p:unlisted": 1, "p:a": 1}
+    assert found["since"] == str(world.clock.now.date() - timedelta(1))
+
+
+async def test_a_side_call_on_auto_has_its_part_in_the_saving(world):
+    async with world.open(models=TIERS, credits=ROOMY) as governor:
+        session = await governor.session("s", user="ada")
+        await together(100, lambda: call(session))
+        before = (await governor.admin.stats())["saving"]["estimated_credit_saving"]
+        await together(50, lambda: call(session, usage_kind="title"))
+        after = (await governor.admin.stats())["saving"]["estimated_credit_saving"]
+        assert after == pytest.approx(before) != 0
+        assert list(await governor.admin.stats(user="bob")) == ["since", "until", "by_user"]
 
 
 async def test_retention_changes_no_balance_and_no_report(world):

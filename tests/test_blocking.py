@@ -122,3 +122,21 @@ def test_what_the_collector_finalizes_on_the_governors_thread_is_settled(world, 
         while not world.usage():
             g.refresh_catalogue()
     assert [(row["state"], row["estimated"]) for row in world.usage()] == [("cancelled", 1)]
+
+
+def test_leaving_a_streams_block_at_the_finish_reason_is_charged_exactly(world, simulator):
+    simulator.default = Reply(input_tokens=5000, output_tokens=2, chunk_delay=0.02)
+    with opened(world) as governor, clients("chat", simulator.url, True) as sdk:
+        create = openai.govern(governor.session("s"), {"p": sdk}).chat.completions.create
+        with create(messages=HELLO, stream=True) as stream:
+            next(chunk for chunk in stream if chunk.choices[0].finish_reason)
+        assert [(row["input_tokens"], row["estimated"]) for row in world.usage()] == [(5000, 0)]
+
+
+def test_each_anthropic_client_keeps_its_own_time_out(world, simulator):
+    simulator.default = Reply(fault="hang")
+    usual, hasty = (clients("anthropic", simulator.url, True, **o) for o in ({}, {"timeout": 0.05}))
+    with opened(world) as governor, usual, hasty:
+        create = anthropic.govern(governor.session("s"), {"p": usual, "q": hasty}).messages.create
+        with pytest.raises(Exception, match="timed out"):
+            create(model="q:b", messages=HELLO, max_tokens=9)

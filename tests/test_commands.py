@@ -142,6 +142,9 @@ def test_budgets_and_adjustments(request_id):
 
 
 def test_binding_and_a_policy_that_goes_out_and_in_again(world, request_id):
+    run("users", "a.b@example.com 🙂", "--set", "monthly_credits=1")
+    run("whatif", "--set", "users.a.b@example.com 🙂.rate_limits.max_concurrent=1")
+    assert "By model" not in run("stats", "--user", "bob")
     assert "is bound to bob" in run("bind", "later", "bob")
     run("models", world.usage()[0]["route_id"] + "x", "--set", "quality=5")
     (world.folder / "out.yml").write_text(before := run("export-policy"))

@@ -16,6 +16,10 @@ from llm_governor import dsh
 from llm_governor.cli import app
 from llm_governor.simulator import Reply
 
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+)
+
 
 @pytest.fixture
 def home(world, simulator):
@@ -66,6 +70,22 @@ def test_a_quota_refusal_reaches_the_user(home, simulator):
     install(home, credits={"default_monthly_credits": 0})
     status, said = home.headless()
     assert (status, "QUOTA_EXCEEDED" in said, simulator.calls) == (1, True, []), said
+
+
+def test_an_image_needs_vision_for_as_long_as_it_is_in_the_conversation(home, world, simulator):
+    image = [{"type": "image", "mimeType": "image/png", "data": PIXEL}]
+    patch = dsh.sdk_patch(home.configure(), home.path)
+    with home.sdk(patch) as harness:
+        harness.run(image, session_id="s")  # it is refused, and so is not in the conversation
+        harness.run("hello", session_id="s")
+    home.rows[0]["config"]["providers"]["other"]["models"][0]["input"] = ["text", "image"]
+    for prompt in (image, "Write a poem about it"):
+        with home.sdk(patch) as harness:
+            harness.resume_session("s").run(prompt)
+    assert [(d["route_id"], d["images"]) for d in world.decisions()] == [
+        *((None, 1), (A, 0)),
+        *((B, 1), (B, 1)),
+    ]
 
 
 def test_a_failure_after_partial_output_is_not_retried(home, simulator):

@@ -60,3 +60,12 @@ async def test_the_exporters(world):
         'governor_route_open{route="p:a"} 1.0',
     ):
         assert line in generate_latest(registry).decode()
+
+
+async def test_a_later_governor_goes_on_counting_in_the_same_registry(world):
+    registry = CollectorRegistry()
+    for _ in range(2):
+        async with anyio.create_task_group() as tasks, world.open() as governor:
+            tasks.start_soon(prometheus.export, governor.subscribe(), registry)
+            await call(await governor.session("s"))
+    assert registry.get_sample_value("governor_credits_total", {"route": "p:a"}) == 2

@@ -3,6 +3,7 @@
 import warnings
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
 import agents
 import pydantic
@@ -206,3 +207,54 @@ async def test_a_slip_in_the_set_up_says_what_to_write(world, simulator):
         with refused("NO_MODEL_MATCHED", r"p:a, .* the harness has \(opnai\)"):
             client = openai.govern(session, {"opnai": sdk})
             await client.chat.completions.create(model="auto", messages=[])
+
+
+async def test_a_pydantic_ai_model_keeps_its_own_settings(world, simulator):
+    async with world.open(credits={"hard_cap": True}) as g, clients("chat", simulator.url) as sdk:
+        make = partial(OpenAIChatModel, provider=OpenAIProvider(openai_client=sdk))
+        models = {
+            "p:a": make("a", settings={"extra_body": {"secret": 1}, "max_tokens": 999}),
+            "q:b": make("b", settings={"max_tokens": 50}),
+        }
+        await Agent(capabilities=[pydantic_ai.govern(g, models, model="q:b")]).run("hello")
+    body = simulator.calls[0].body
+    assert (body["max_completion_tokens"], "secret" in body) == (50, False)
+
+
+async def test_a_langchain_model_keeps_its_own_limit_and_tools(world, simulator):
+    search = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
+    async with (
+        world.open(credits={"hard_cap": True}) as governor,
+        driving(LangChain, "anthropic", simulator, governor) as driver,
+    ):
+        await driver.model.bind_tools([search]).ainvoke("hello")
+        with pytest.raises(ValueError, match="json_mode"):
+            driver.model.with_structured_output({"title": "x"}, method="json_mode")
+    assert [(c.body["max_tokens"], c.body["tools"]) for c in simulator.calls] == [(999, [search])]
+
+
+async def test_a_call_inside_a_tool_does_not_take_over_the_turn(world, simulator):
+    async def look() -> str:
+        """Have a look."""
+        return await driver.ask("What is the capital of France?")
+
+    simulator.once("a", Reply(tool="look"))
+    async with world.open(**FIRST) as g, driving(LangChain, "chat", simulator, g) as driver:
+        said = {"messages": [("user", "```c\nint x;\n```")]}
+        await create_agent(driver.model, [look]).ainvoke(said)
+    assert [(d["turn"], d["step"], d["task_type"]) for d in world.decisions()] == [
+        (1, 1, "coding"),
+        (2, 1, "general"),
+        (1, 2, "coding"),
+    ]
+
+
+@pytest.mark.parametrize(("model", "replayed"), [("deepseek-reasoner", True), ("other", False)])
+async def test_the_agents_sdk_gives_deepseek_its_reasoning_back(world, simulator, model, replayed):
+    simulator.once(model, Reply(tool="look", extra={"reasoning_content": "hm"}))
+    async with (
+        world.open(models={f"p:{model}": {"quality": 95}}) as governor,
+        driving(OpenAiAgents, "chat", simulator, await governor.session("s")) as driver,
+    ):
+        await driver.use_tools("hello")
+    assert ("reasoning_content" in simulator.calls[1].body["messages"][1]) == replayed

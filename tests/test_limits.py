@@ -51,6 +51,25 @@ async def test_after_its_wait_a_capped_call_takes_what_the_holds_leave(world):
         await flight.end()
 
 
+async def test_a_large_call_does_not_hold_up_a_small_one(world):
+    async with world.open(credits=CAP) as g, anyio.create_task_group() as tasks:
+        session = await g.session("s")
+        flight = await tasks.start(Flight(session, max_output_tokens=998).run)
+        tasks.start_soon(call, session)  # it waits for that one
+        with anyio.fail_after(10):
+            assert await outcome(session, Prompt(context_tokens=6000)) == "QUOTA_EXCEEDED"
+            assert await outcome(session, **TENTH) == "p:a"
+        with refused("CONFIG_INVALID", "in flight"):
+            await g.admin.refund(world.decisions()[0]["request_id"])
+        await flight.end()
+
+
+async def test_a_hard_cap_gives_the_default_output_limit_below_the_models_own(world):
+    models = {"p:a": {"quality": 90, "max_output_tokens": 64_000}}
+    async with world.open(credits=CAP | {"default_output_tokens": 70}, models=models) as governor:
+        assert (await call(await governor.session("s"))).max_output_tokens == 70
+
+
 async def test_days_and_weeks_turn_in_the_zone_and_a_refusal_names_its_budget(world):
     world.clock.now = datetime(2027, 1, 2, 14, 59, 59, tzinfo=UTC)  # a Saturday's end in Tokyo
     credits = {"timezone": "Asia/Tokyo", "default_daily_credits": 1}

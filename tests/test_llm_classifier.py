@@ -140,3 +140,11 @@ async def test_what_the_cache_keeps_and_for_how_long(world):
         assert not await is_free()
     assert world.column("SELECT hmac_key FROM ledger") != key
     assert UNCLEAR not in "".join(world.everything_stored())
+
+
+async def test_its_call_is_not_one_of_the_users_requests_for_the_minute(world):
+    judge, limits = Judge(), {"requests_per_minute": 2}
+    async with world.open(Harness(complete=judge.complete), rate_limits=limits, **SECTIONS) as g:
+        session = await g.session("s")
+        results = [await outcome(session, f"{UNCLEAR} {n}") for n in range(3)]
+    assert (results, len(judge.calls)) == (["p:cheap", "p:cheap", "RATE_LIMITED"], 2)

@@ -331,3 +331,36 @@ async def test_closing_a_stream_ends_the_fallback_that_is_opening(world, simulat
             tasks.start_soon(close_during_fallback)
             assert [chunk async for chunk in stream] == []
     assert [row["state"] for row in world.usage()] == ["failed", "cancelled"]
+
+
+async def test_reasoning_is_output_and_its_signature_ties_the_conversation(world, simulator, sdk):
+    signed = {"reasoning": "hm " * 40, "reasoning_details": [{"signature": "sig"}]}
+    simulator.once("a", Reply(extra=signed, fault="close"))
+    async with world.open() as governor:
+        completions = await chat(governor, sdk)
+        with refused("PARTIAL_OUTPUT_NOT_RETRYABLE"):
+            await ask(completions, True)
+        history = [*HELLO, {"role": "assistant", **signed}, *HELLO]
+        with refused("PROVIDER_UNAVAILABLE", "from p:a, so it cannot go to q:b"):
+            await completions.create(model="q:b", messages=history)
+
+
+async def test_a_response_id_is_known_before_its_charge_is_stored(world, simulator, sdk):
+    async with world.open() as governor:
+        responses = govern(await governor.session("s"), {"p": sdk, "q": sdk}).responses
+        async with await responses.create(model="q:b", input="hi", stream=True) as stream:
+            while (event := await anext(stream)).type != "response.completed":
+                pass
+            await responses.create(model="auto", input="on", previous_response_id=event.response.id)
+    assert simulator.models_called == ["b", "b"]
+
+
+async def test_two_closes_at_the_finish_reason_are_charged_exactly(world, simulator, sdk):
+    simulator.default = Reply(input_tokens=5000, output_tokens=2, chunk_delay=0.02)
+    async with world.open() as governor:
+        async with await (await chat(governor, sdk)).create(messages=HELLO, stream=True) as stream:
+            async for chunk in stream:
+                if chunk.choices[0].finish_reason:
+                    break
+            await governor.admin.health()
+        assert [(row["input_tokens"], row["estimated"]) for row in world.usage()] == [(5000, 0)]

@@ -57,6 +57,17 @@ async def test_a_commit_left_in_doubt_costs_nothing_twice(world, line, when, sta
         assert (await governor.admin.verify()).ok
 
 
+async def test_a_server_that_stops_answering_is_given_up(world, line):
+    async with world.open(storage={"lock_timeout_ms": 100, "lease_ms": 2000}) as governor:
+        session, line.down = await governor.session("s"), True
+        line.flowing.clear()
+        assert await outcome(session) == UNAVAILABLE
+        line.down = False
+        line.flowing.set()
+        await until(governor, lambda: not world.held())
+        assert await outcome(session) == "p:a"
+
+
 async def test_a_lease_is_kept_by_an_idle_host_and_lost_by_an_absent_one(world, line):
     brief = {"lease_ms": 500, "lock_timeout_ms": 100}
     async with (

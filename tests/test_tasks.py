@@ -162,3 +162,12 @@ async def test_only_an_answer_is_the_last_answer(world):
         assert await finalizes(session)
         assert await outcome(session, RESULT, model="unknown") == "MODEL_NOT_FOUND"
         assert await outcome(session, RESULT) == "TASK_BUDGET_EXHAUSTED"
+
+
+async def test_a_limit_that_is_left_out_stays_for_the_same_scope(world):
+    async with world.open() as governor:
+        session = await governor.session("s")
+        session.task("job", max_tokens=500)
+        await call(session)
+        assert (await session.task("job").status()).exhausted
+        assert not (await session.task("job", max_tokens=0).status()).exhausted

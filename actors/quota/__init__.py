@@ -21,7 +21,7 @@ from ...protocol.tally import NoRoom, Standing, standing
 from ..actor import CLOSING, Actor
 from ..system import System
 from . import obstacles
-from .holds import hold_for
+from .holds import could_fit, hold_for
 from .queue import Queue, Waiter
 
 _POLL_SECONDS = 0.05
@@ -57,10 +57,11 @@ class Quota(Actor[ToQuota]):
             self._wind_up(message.proposal)
 
     def _queue_before(self, proposal: Proposal, hold: Hold) -> Queue | None:
-        """A newcomer takes its turn, unless it takes nothing from the budget."""
+        """A newcomer takes its turn, unless it takes nothing, or needs less than the first."""
         if proposal.admit.waiting_since is not None or not hold.nanos:
             return None
-        return next((self._queues[a] for a, _ in hold.budgets if a in self._queues), None)
+        queues = (self._queues[account] for account, _ in hold.budgets if account in self._queues)
+        return next((queue for queue in queues if queue.first_need <= hold.need), None)
 
     def _wind_up(self, proposal: Proposal) -> None:
         """An exhausted task gets one last answer in each turn."""
@@ -75,7 +76,8 @@ class Quota(Actor[ToQuota]):
     def _defer(self, message: Deferred) -> None:
         proposal, hold, stop = message.reservation.proposal, message.reservation.hold, message.stop
         if isinstance(stop, NoRoom):
-            if standing(stop.limit, stop.balance, hold.need) is Standing.WAIT:
+            may_wait = standing(stop.limit, stop.balance, hold.need) is Standing.WAIT
+            if may_wait and could_fit(proposal.decision, hold, stop.balance.left(stop.limit)):
                 return self._wait(proposal, hold, stop, message)
             if stop.account in self._queues:
                 self._release(stop.account, stop.balance)

@@ -34,6 +34,7 @@ def hold_for(proposal: Proposal) -> Hold:
         proposal.rates,
         context,
         None if scope is None else (admit.session.family, scope, request),
+        decision.parent_request_id is None,
     )
 
 
@@ -44,3 +45,8 @@ def affordable_output(decision: Decision, nanos: int) -> int:
         return 0  # output costs nothing, so less of it cannot help
     weighted = nanos * decision.tokens_per_credit * 1000 // decision.multiplier_ppm
     return (weighted - decision.context_tokens * for_context) // for_output
+
+
+def could_fit(decision: Decision, hold: Hold, nanos: int) -> bool:
+    """Whether it would, perhaps with less output, if the calls in flight cost nothing."""
+    return hold.need <= nanos or affordable_output(decision, nanos) > 0

@@ -25,6 +25,10 @@ class Queue:
     def __len__(self) -> int:
         return len(self._heap)
 
+    @property
+    def first_need(self) -> int:
+        return self._heap[0].hold.need
+
     def add(self, waiter: Waiter) -> None:
         heappush(self._heap, waiter)
 

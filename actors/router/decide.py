@@ -67,7 +67,7 @@ def decide(request: Classified, table: Table, moment: Moment) -> Proposal:
         credits = table.policy.rules.credits
         if output_limit is not None or credits.hard_cap:
             most = table.models[route].max_output_tokens if route in table.models else None
-            output_limit = output_limit or most or credits.default_output_tokens
+            output_limit = output_limit or credits.default_output_tokens
             output_limit = min(output_limit, most or output_limit)
     limits = table.limits(session.user_id, session.claimed_groups, moment.day)
     labels, rates = limits.labels, limits.rates

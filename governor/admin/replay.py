@@ -9,15 +9,16 @@ from ..actors.quota.holds import hold_for
 from ..actors.quota.obstacles import get_round
 from ..actors.router.decide import Moment, decide
 from ..actors.router.table import Table
-from ..protocol.catalogue import Catalogue
+from ..protocol.catalogue import Catalogue, ModelInfo
 from ..protocol.circuits import Circuits
 from ..protocol.credits import NANOS
-from ..protocol.decision import CandidateSet
+from ..protocol.decision import Candidate, CandidateSet, Exclusion
 from ..protocol.errors import Refusal
 from ..protocol.limits import Balance, Hold, counted_toward
 from ..protocol.messages import Admit, Classified, Proposal
 from ..protocol.policy import Policy
 from ..protocol.records import SessionState
+from ..protocol.routes import is_within, split_route
 from ..protocol.tally import NoRoom, Rate, Tally, TooFast
 from ..protocol.values import AUTO, Classification, Prompt
 from ..storage import queries
@@ -101,7 +102,14 @@ class _Side:
         }
 
 
-def replay(db: Db, policy: Policy, catalogue: Catalogue, days: Days, limit: int) -> dict[str, Any]:
+def replay(
+    db: Db, current: Policy, policy: Policy, catalogue: Catalogue, days: Days, limit: int
+) -> dict[str, Any]:
+    days = days._replace(since=max(days.since, queries.first_whole_day(db)))
+    # A route that was used and is in no policy came from a harness's catalogue.
+    unlisted = queries.routes_used(db, days) - current.models.keys()
+    recorded = {route: ModelInfo(split_route(route)[1]) for route in unlisted}
+    catalogue = Catalogue(catalogue.providers, {**recorded, **catalogue.models})
     table, before, after = Table(policy, policy, catalogue), _Side(), _Side()
     moments = cache(lambda day: Moment.of(0, day, Circuits(), 0, table))
     refused: Counter[tuple[str, str]] = Counter()
@@ -123,7 +131,10 @@ def replay(db: Db, policy: Policy, catalogue: Catalogue, days: Days, limit: int)
         """A provider that the caller could not reach then stays out of reach."""
         ranking = CandidateSet.load(digest, queries.candidate_set(db, digest)).ranking
         out = {e.route for e in ranking.exclusions if e.reason == "not_active_provider"}
-        return frozenset(table.models) - out if out else None
+        known: tuple[Candidate | Exclusion, ...] = ranking.candidates + ranking.exclusions
+        reached = {split_route(each.route)[0] for each in known if each.route not in out}
+        closed = out | ({split_route(route)[0] for route in out} - reached)
+        return frozenset(r for r in table.models if not is_within(r, closed)) if out else None
 
     rows: Iterator[Any] = queries.completed_requests(db, days, limit + 1)
     for _, row in zip(range(limit), rows, strict=False):

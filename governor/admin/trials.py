@@ -73,10 +73,13 @@ class TrialMethods(Service):
         check_limit(limit, MAX_REPLAYED)
         if patch is None and config is None:
             raise invalid("give a patch or a config to try")
-        proposed, catalogue = await self._policy(), self._system.catalogue
+        current = proposed = await self._policy()
+        catalogue = self._system.catalogue
         days = days_of(since, until, proposed, self._system.clock.now())
         if config is not None:
             proposed = edits.replace(load_config(config).policy)(proposed)
         proposed = edits.patch(patch or {}, catalogue)(proposed)
         await self._note("whatif", f"{days.since} to {days.until}")
-        return await self._runtime.read(lambda db: replay(db, proposed, catalogue, days, limit))
+        return await self._runtime.read(
+            lambda db: replay(db, current, proposed, catalogue, days, limit)
+        )

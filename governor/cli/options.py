@@ -82,6 +82,19 @@ def ask(config: Path | None, database: str | None, method: str, /, **arguments: 
     return with_admin(config, database, lambda admin: admin.call(method, given))
 
 
+def _path_of(key: str) -> list[str]:
+    """A model's or a user's name may have dots, so it runs up to the first key that can follow."""
+    from ..protocol.policy import ModelPolicy, UserPolicy
+    from ..protocol.schema import readers_of
+
+    table, *parts = key.split(".")
+    if table.lower() not in ("models", "users", "groups") or len(parts) < 2:
+        return [table, *parts]
+    keys = readers_of(ModelPolicy) | readers_of(UserPolicy)
+    end = next((n for n, part in enumerate(parts) if n and part.lower() in keys), len(parts) - 1)
+    return [table, ".".join(parts[:end]), *parts[end:]]
+
+
 def patch_of(changes: list[str] | None) -> dict[str, Any]:
     """`a.b=1` is `{a: {b: 1}}`. A value is YAML, and an empty one is the default."""
     from ..config_file import parse_yaml
@@ -90,7 +103,7 @@ def patch_of(changes: list[str] | None) -> dict[str, Any]:
     with reporting_errors():
         for change in changes or ():
             key, equals, text = change.partition("=")
-            *sections, name = key.strip().split(".")
+            *sections, name = _path_of(key.strip())
             within = patch
             for section in sections:
                 within = within.setdefault(section, {}) if isinstance(within, dict) else within

@@ -134,20 +134,20 @@ def routing(
     """Show or change the sections that hold for everyone."""
     if changes:
         return _change(config, database, as_json, revision, changes, "routing")
+    return (dump if as_json else _say_yaml)(ask(config, database, "routing"))
+
+
+def _say_yaml(document: object) -> None:
+    """In ASCII, with escapes, so that no terminal changes a name on its way to a file."""
     import yaml
 
-    rules = ask(config, database, "routing")
-    return (
-        dump(rules)
-        if as_json
-        else say(yaml.safe_dump(rules, sort_keys=False, allow_unicode=True).strip())
-    )
+    say(yaml.safe_dump(document, sort_keys=False).strip())
 
 
 @commands.command("export-policy")
 def export_policy(config: Config = None, database: Database = None) -> None:
-    """Print the policy in force, as JSON that `import` reads."""
-    dump(ask(config, database, "export_policy"))
+    """Print the policy in force, as a config file."""
+    _say_yaml(ask(config, database, "export_policy"))
 
 
 @commands.command()

@@ -101,7 +101,6 @@ def decision(found: Json) -> None:
 
 def stats(report: Json) -> None:
     counts = "Requests>,Attempts>,Tokens>,Credits>"
-    total, saving = report["total"], report["saving"]
 
     def figures(row: Json) -> list[Any]:
         return [row["requests"], row["attempts"], row["tokens"], row["credits"]]
@@ -109,16 +108,13 @@ def stats(report: Json) -> None:
     def rates(row: Json) -> list[str]:
         return [percent(row["success_rate"]), percent(row["fallback_rate"])]
 
-    table(
-        f"{report['since']} to {report['until']}",
-        f"{counts},Success>,Fallback>",
-        [figures(total) + rates(total)],
-    )
-    table(
-        "By user",
-        f"User,{counts},Model mix",
-        ([r["user_id"], *figures(r), r["model_mix"]] for r in report["by_user"]),
-    )
+    days = f"{report['since']} to {report['until']}"
+    users = ([r["user_id"], *figures(r), r["model_mix"]] for r in report["by_user"])
+    if "total" not in report:
+        return table(days, f"User,{counts},Model mix", users)
+    total, saving = report["total"], report["saving"]
+    table(days, f"{counts},Success>,Fallback>", [figures(total) + rates(total)])
+    table("By user", f"User,{counts},Model mix", users)
     table(
         "By model",
         f"Route,{counts},Success>,Fallback>,Mean ms>,p95 ms>",
@@ -149,6 +145,7 @@ def stats(report: Json) -> None:
             f"fewer credits, at {percent(saving['configured_quality_retention'])} of the quality "
             "(an estimate from configured scores)."
         )
+    return None
 
 
 def whatif(result: Json) -> None:

@@ -69,6 +69,7 @@ _SDK = sdk.Sdk(
     (AsyncAPIClient, SyncAPIClient),  # which the Bedrock and Vertex clients are too
     (_AsyncStream, _Stream),
     (anthropic.Omit, anthropic.NotGiven),
+    anthropic.DEFAULT_TIMEOUT,
     {"/v1/messages": anthropic_messages},
     lambda client, api: api.LIMIT_KEYS[0],
     _ask,

@@ -1,5 +1,6 @@
 """The same stream, for a synchronous program."""
 
+import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -8,10 +9,14 @@ from typing import Any, Generic, Self
 import anyio
 
 from ..blocking import drive
-from .streaming import E, Relay
+from .streaming import E, Opener, Relay
 
 
 class BlockingStream(Relay, Generic[E]):
+    def __init__(self, request: Any, open_stream: Opener) -> None:
+        super().__init__(request, open_stream)
+        self._closing = threading.RLock()
+
     @staticmethod
     def _pull(upstream: Any) -> Callable[[], Awaitable[Any]]:
         events = iter(upstream)
@@ -56,7 +61,8 @@ class BlockingStream(Relay, Generic[E]):
             on_leaving()
 
     def close(self) -> None:
-        drive(self._close())
+        with self._closing:  # an earlier close may be reading the exact count
+            drive(self._close())
 
     def __enter__(self) -> Self:
         return self

@@ -47,3 +47,8 @@ def by_route(models: Mapping[str, M]) -> dict[str, M]:
     if not routes or not all(all(split_route(route)) for route in routes):
         raise ValueError('give the models by route, as {"provider:model": model}')
     return dict(models)
+
+
+def lower(limit: int, own: object) -> int:
+    """An attempt's output limit never raises the one that a model was constructed with."""
+    return min(limit, own) if isinstance(own, int) and own > 0 else limit

@@ -49,6 +49,13 @@ def tie_of(block: object) -> str | None:
     return token if isinstance(token, str) and token else None
 
 
+def chat_ties(message: object) -> list[str]:
+    """Chat Completions has no signed reasoning, but gateways add it to a message or a delta."""
+    blocks = field(message, "reasoning_details") or field(message, "thinking_blocks") or ()
+    tokens = (field(block, "signature") or field(block, "data") for block in blocks)
+    return [token for token in tokens if token and isinstance(token, str)]
+
+
 def _role(message: object) -> str:
     role = field(message, "role") or field(message, "type") or "item_reference"
     role = _ROLES.get(role, role)
@@ -65,6 +72,7 @@ class Conversation:
         self.tie: str | None = None
         """The latest thing in it that belongs to one provider."""
         self._new: list[str] = []
+        self._asked: list[str] = []  # what began the turn before this step
         self._images = self._earlier_images = self._tool_result = self._answered = False
         self._size, self._tokens = json_size(tools) if tools else 0, 0
         self._content(system, "system", 0)
@@ -72,6 +80,7 @@ class Conversation:
             [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         ):
             self._message(message)
+        asked = self._asked if self._tool_result else self._new
         self.prompt = Prompt(
             "\n".join(self._new),
             images=self._images,
@@ -79,20 +88,21 @@ class Conversation:
             tools=bool(tools),
             tool_result=self._tool_result,
             context_tokens=self._tokens + estimate_tokens(self._size),
+            turn_key=hash(tuple(asked)) if tools and asked else None,
         )
 
     def _message(self, message: object) -> None:
         role = _role(message)
         self._tokens += _MESSAGE_TOKENS
         if role in ("user", "tool"):
-            self._tool_result = role == "tool"
             if self._answered:  # not sooner, since an assistant's last message is a prefill
-                self._new.clear()
+                self._asked, self._new = self._asked if self._tool_result else self._new, []
                 self._earlier_images |= self._images
                 self._images = self._answered = False
+            self._tool_result = role == "tool"
         elif role == "assistant":
             self._answered = True
-            self.tie = tie_of(message) or self.tie
+            self.tie = tie_of(message) or next(iter(chat_ties(message)), self.tie)
             for name in ("tool_calls", "function_call", "arguments"):
                 if calls := field(message, name):
                     self._size += json_size(calls)

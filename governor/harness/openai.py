@@ -78,6 +78,7 @@ _SDK = sdk.Sdk(
     (openai.AsyncOpenAI, openai.OpenAI),
     (_AsyncStream, _Stream),
     (openai.Omit, openai.NotGiven),
+    openai.DEFAULT_TIMEOUT,
     {"/chat/completions": chat, "/responses": responses},
     _limit_key,
     _ask,

@@ -17,6 +17,7 @@ with needing("openai-agents"):
 from ..protocol.errors import rival_owner
 from ..session import Session
 from . import openai
+from .apis import Body
 
 
 def govern(
@@ -30,9 +31,8 @@ def govern(
 
     `model` is a route or "auto", or None for the session's selection.
     """
-    kinds = {"chat_completions": OpenAIChatCompletionsModel, "responses": OpenAIResponsesModel}
-    if api not in kinds:
-        raise ValueError(f"api must be one of {', '.join(kinds)}")
+    if api not in ("chat_completions", "responses"):
+        raise ValueError("api must be chat_completions or responses")
     governed = openai.govern(session, clients)
     choice = {} if model is None else {"model": model}
 
@@ -49,7 +49,24 @@ def govern(
         chat=SimpleNamespace(completions=through(governed.chat.completions)),
         responses=through(governed.responses),
     )
-    return _Governed(kinds[api](model or "auto", client))
+    if api == "responses":
+        return _Governed(OpenAIResponsesModel(model or "auto", client))
+    governed._door.for_model = _reasoning_for
+    return _Governed(
+        OpenAIChatCompletionsModel(
+            model or "auto", client, should_replay_reasoning_content=lambda _: True
+        )
+    )
+
+
+def _reasoning_for(body: Body, model: str) -> Body:
+    """The SDK's own rule, once the model is known: only DeepSeek takes its reasoning back."""
+    if "deepseek" in model.lower():
+        return {}
+    messages = body["messages"]
+    return {
+        "messages": [{k: v for k, v in m.items() if k != "reasoning_content"} for m in messages]
+    }
 
 
 class _Governed(Model):

@@ -32,6 +32,7 @@ class Sdk:
     clients: tuple[type, type]
     streams: tuple[type[Stream[Any]], type[BlockingStream[Any]]]
     absent: tuple[type, ...]
+    usual_timeout: object
     apis: Mapping[str, Api]
     limit_key: Callable[[Any, Api], str]
     ask: Callable[[Any, Attempt, AuxiliaryCall], Any]
@@ -107,6 +108,9 @@ def _replayable(value: Any) -> Any:
 
 
 class Door:
+    for_model: Callable[[Body, str], Body] | None = None
+    """For a framework whose body depends on the model, which it could not know."""
+
     def __init__(
         self, sdk: Sdk, session: Session | blocking.Session, clients: Mapping[str, Any]
     ) -> None:
@@ -145,6 +149,8 @@ class Door:
         check_extra_body(options.get("extra_json"))
         if any(name.lower() == "x-stainless-raw-response" for name in options.get("headers") or ()):
             raise ValueError("a raw response cannot be governed")
+        if options.get("timeout") == sdk.usual_timeout:  # `anthropic` sets it, from any one client
+            options = {name: value for name, value in options.items() if name != "timeout"}
         body = {k: _replayable(v) for k, v in body.items() if not isinstance(v, sdk.absent)}
         limits = [name for name in api.LIMIT_KEYS if body.get(name) is not None]
         choices = body.get("n") or 1  # the limit bounds each of them
@@ -162,6 +168,8 @@ class Door:
             client = self.clients[attempt.provider]
             attempt.own_timeout = _is_shorter(options.get("timeout"), client.timeout)
             sent = {**body, **api.extras(body, attempt.finalize), "model": attempt.model}
+            if self.for_model is not None:
+                sent |= self.for_model(body, attempt.model)
             if attempt.max_output_tokens is not None:
                 each = max(1, attempt.max_output_tokens // choices)
                 sent |= dict.fromkeys(limits or [sdk.limit_key(client, api)], each)
@@ -186,6 +194,6 @@ class Door:
 
 
 def _is_shorter(timeout: Any, usual: Any) -> bool:
-    """Whether this call's time-out is its caller's own. `anthropic` sets one on every call."""
+    """Whether this call's time-out is its caller's own."""
     timeout, usual = (getattr(limit, "read", limit) for limit in (timeout, usual))
     return timeout is not None and (usual is None or timeout < usual)

@@ -162,6 +162,7 @@ class Stream(Relay, Generic[E]):
     """Settles its attempt and closes its response however the caller leaves it."""
 
     _loops = 0
+    _closing: anyio.Event | None = None
 
     @property
     def response(self) -> Any:
@@ -169,7 +170,19 @@ class Stream(Relay, Generic[E]):
         return self._live[0][1].response
 
     __anext__ = Relay._next
-    close = aclose = Relay._close
+
+    async def close(self) -> None:
+        """A second close waits for the first, which may be reading the exact count."""
+        if self._closing is None:
+            self._closing = anyio.Event()
+            try:
+                await self._close()
+            finally:
+                self._closing.set()
+        elif not self._closing.is_set():
+            await self._closing.wait()
+
+    aclose = close
 
     def __aiter__(self) -> AsyncIterator[E]:
         return cast("AsyncIterator[E]", _Loop(self))
@@ -178,13 +191,13 @@ class Stream(Relay, Generic[E]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._close()
+        await self.close()
 
     def _let_go(self) -> None:
         def close_if_unread() -> None:
             if not self._loops and not self._events.ag_running and not self._closed:
                 self._closed = self._left = True
-                self._runtime.clean_up(self._close)
+                self._runtime.clean_up(self.close)
 
         if self._is_open:
             self._runtime.soon(close_if_unread)

@@ -93,7 +93,7 @@ class Connection:
         elif isinstance(frame, wire.Cancel):
             if task := self._tasks.get(id):
                 if service and not frame.sent:
-                    service.withdraw(id)
+                    self._loop.call_soon(service.withdraw, id)  # or a grant could come between
                 self._cancel(task)
                 task.add_done_callback(
                     lambda _: self._tasks.get(id) is task and self._tasks.pop(id)

@@ -47,7 +47,10 @@ def _finish(reply: Reply) -> str:
 
 def whole(call: Call, reply: Reply) -> Json:
     said = _tool_calls(reply) if reply.tool else {"content": "".join(reply.pieces)}
-    choice = {"message": {"role": "assistant", **said}, "finish_reason": _finish(reply)}
+    choice = {
+        "message": {"role": "assistant", **said, **reply.extra},
+        "finish_reason": _finish(reply),
+    }
     return {**_envelope(call, "chat.completion", choice), "usage": _usage(call, reply)}
 
 
@@ -58,6 +61,8 @@ def events(call: Call, reply: Reply) -> Iterator[Json | str]:
         return _envelope(call, "chat.completion.chunk", choice)
 
     yield chunk({"delta": {"role": "assistant", "content": ""}})
+    if reply.extra:
+        yield chunk({"delta": {"content": None, **reply.extra}})
     deltas = [_tool_calls(reply)] if reply.tool else [{"content": text} for text in reply.pieces]
     for delta in reply.before_fault(deltas):
         yield chunk({"delta": delta})

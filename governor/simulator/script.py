@@ -26,6 +26,7 @@ class Reply:
     input_tokens: int | None = None  # by default, a quarter of the messages' length
     cached_tokens: int = 0  # read from the cache, beside the input
     signature: str | None = None  # add signed reasoning (Messages, and whole Responses)
+    extra: Mapping[str, Any] = field(factory=dict)  # more keys for a Chat message
     text: str | None = None  # by default, one four-letter word for each output token
     tool: str | None = None  # call this tool instead of answering
     arguments: Mapping[str, Any] = field(factory=dict)  # of that call

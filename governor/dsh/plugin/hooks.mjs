@@ -6,6 +6,7 @@ import { Refusal } from "./sidecar.mjs";
 
 const HALF_PROMPT = 4_000; // the classifiers read no more
 const routeOf = ({ provider, model }) => `${provider}:${model}`;
+const hasImage = ({ type, content }) => type === "image" || (Array.isArray(content) && content.some(hasImage));
 const excerpt = (text) => (text.length > 2 * HALF_PROMPT ? `${text.slice(0, HALF_PROMPT)}\n${text.slice(-HALF_PROMPT)}` : text);
 
 // A route or a limit that we changed comes back as the next proposal, without the user's settings.
@@ -82,9 +83,8 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
     const state = stateOf(agent.session);
     const typed = (verdict.messages ?? []).filter((message) => message.source?.kind === "user").flatMap((message) => message.content);
     const text = excerpt(typed.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n"));
-    const images = typed.some((block) => block.type === "image");
-    const earlier_images = Boolean(state.prompt.images || state.prompt.earlier_images);
-    state.prompt = { text, images, earlier_images, tools: true, tool_result: step > 1 && !typed.length };
+    const earlier_images = [...agent.session.deriveMessages(), ...(verdict.messages ?? [])].some(hasImage);
+    state.prompt = { text, images: typed.some(hasImage), earlier_images, tools: true, tool_result: step > 1 && !typed.length };
     return verdict;
   });
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...attempt import Attempt
-from ..messages import Conversation, field
+from ..messages import Conversation, chat_ties, field
 from . import Body, conclude, cut_short, openai_usage
 
 LIMIT_KEYS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
@@ -39,15 +39,20 @@ def _call_text(message: object) -> str:
     )
 
 
-def _output(message: Any) -> str:
-    """All that a message or a delta says: text, reasoning, a refusal, audio or a tool call."""
+def _output(attempt: Attempt, message: Any) -> str:
+    """All that a message or a delta says: text, reasoning, a refusal, audio or a tool call.
+
+    The attempt is tied to any signature in it.
+    """
     if message is None:
         return ""
-    known = message.__dict__
+    known, extra = message.__dict__, message.__pydantic_extra__
     content = known.get("content") or ""
-    if type(content) is str and message.__pydantic_fields_set__ <= _PLAIN:
+    # The SDK keeps a key that it does not know, such as reasoning, out of the set of fields.
+    if type(content) is str and not extra and message.__pydantic_fields_set__ <= _PLAIN:
         return content
-    extra = message.__pydantic_extra__ or {}
+    if extra := extra or {}:
+        attempt.tie(*chat_ties(extra))
     said = (
         content,
         known.get("refusal"),
@@ -62,7 +67,8 @@ def read_reply(attempt: Attempt, reply: Any) -> None:
     attempt.report(openai_usage(field(reply, "usage"), "prompt", "completion"))
     choices = field(reply, "choices") or ()
     finish = field(choices[0], "finish_reason") if choices else None
-    conclude(attempt, finish, any(_output(field(choice, "message")) for choice in choices))
+    said = [_output(attempt, field(choice, "message")) for choice in choices]
+    conclude(attempt, finish, any(said))
 
 
 class ChunkReader:
@@ -81,7 +87,7 @@ class ChunkReader:
         known = event.__dict__
         for each in known.get("choices") or ():
             choice = each.__dict__
-            if text := _output(choice.get("delta")):
+            if text := _output(self._attempt, choice.get("delta")):
                 self.has_output = True
                 self._attempt.output(text)
             if not self._finishes.get(index := choice.get("index")):

@@ -23,7 +23,7 @@ from ...governor import Governor
 from ...protocol.errors import rival_owner
 from ...request import Request
 from ...session import Session
-from ..callers import Callers, by_route
+from ..callers import Callers, by_route, lower
 from ..messages import Conversation, check_extra_body, field
 from ..streaming import Stream
 from .replies import ChunkReader, checked, read_result, reading_errors, response_id
@@ -77,10 +77,16 @@ class GovernedChatModel(BaseChatModel):
         return "llm-governor"
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, Any]:
-        """They are bound to the real model once it is chosen."""
-        return self.bind(
-            tools=[convert_to_openai_tool(tool) for tool in tools], tool_options=options
-        )
+        """They are bound to the real model once it is chosen. The schemas only give their size."""
+        schemas = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in tools]
+        return self.bind(tools=schemas, tool_options={**options, "tools": list(tools)})
+
+    def with_structured_output(self, schema: Any = None, **options: Any) -> Runnable[Any, Any]:
+        if options.get("method") == "json_mode":
+            raise ValueError(
+                "a governed model gives structured output by a tool call, not json_mode"
+            )
+        return super().with_structured_output(schema, **options)
 
     # The hooks below are not given the config, so these pass on who is calling.
 
@@ -122,6 +128,7 @@ class GovernedChatModel(BaseChatModel):
     def _prepare(self, attempt: Attempt, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         model, options = self.models[attempt.route], dict(options)
         binding, tools = dict(options.pop("tool_options", {})), options.pop("tools", None)
+        tools = binding.pop("tools", tools)
         binding.pop("ls_structured_output_format", None)
         attempt.own_timeout = options.get("timeout") is not None
         if tools:
@@ -133,8 +140,11 @@ class GovernedChatModel(BaseChatModel):
         else:
             options |= {name: value for name, value in binding.items() if name != "tool_choice"}
         if attempt.max_output_tokens is not None:
-            limits = [name for name in _LIMIT_KEYS if name in options] or _LIMIT_KEYS[:1]
-            options |= dict.fromkeys(limits, attempt.max_output_tokens)
+            given = [name for name in _LIMIT_KEYS if name in options]
+            own = None if given else next(filter(None, map(vars(model).get, _LIMIT_KEYS)), None)
+            options |= dict.fromkeys(
+                given or _LIMIT_KEYS[:1], lower(attempt.max_output_tokens, own)
+            )
         return model, options
 
     async def _agenerate(

@@ -1,5 +1,6 @@
 """Govern pydantic-ai, as a capability."""
 
+from collections import ChainMap
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,7 @@ from ...attempt import Attempt
 from ...governor import Governor
 from ...protocol.errors import GovernorError, rival_owner
 from ...session import Session
-from ..callers import Callers, by_route
+from ..callers import Callers, by_route, lower
 from ..messages import Conversation, check_extra_body
 from .history import plain, server_state
 from .replies import conclude_with, meter, take_note
@@ -97,12 +98,13 @@ class _Governed(AbstractCapability[Any]):
         conversation = Conversation(
             plain(messages), tools, getattr(messages[-1], "instructions", None)
         )
+        defaults = (dict(each.settings or {}) for each in self.models.values())
         request = session.request(
             conversation.prompt,
             model=choice,
             max_output_tokens=settings.get("max_tokens"),
             providers=self.models,
-            tied_to=server_state(messages, settings) or conversation.tie,
+            tied_to=server_state(messages, ChainMap(settings, *defaults)) or conversation.tie,
         )
         self.attempts = aiter(request)
         return await anext(self.attempts)
@@ -133,6 +135,10 @@ class _Borrowed(WrapperModel):
     """A run enters any model that a capability hands it, and at its end closes the provider's
     client, under the feet of other runs. These models are the caller's to close."""
 
+    @property
+    def settings(self) -> None:
+        """Or they would become the run's, and go to whichever provider is chosen."""
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -156,10 +162,11 @@ class _Metered(WrapperModel):
             attempt = await run.admit(messages, settings, parameters, route or run.choice)
         if self.wrapped.model_id != run.models[attempt.route].model_id:
             raise rival_owner("a capability that changes the model")
+        own_limit = {**(self.wrapped.settings or {}), **(settings or {})}.get("max_tokens")
         settings = {**(settings or {}), "max_retries": 0}
         attempt.own_timeout = "timeout" in settings
         if attempt.max_output_tokens is not None:
-            settings["max_tokens"] = attempt.max_output_tokens
+            settings["max_tokens"] = lower(attempt.max_output_tokens, own_limit)
         if attempt.finalize:
             settings["tool_choice"] = "none"
         async with attempt:
