@@ -24,7 +24,7 @@ from support import config  # noqa: E402
 from llm_governor import blocking, open_governor  # noqa: E402
 from llm_governor.simulator import Reply, Simulator  # noqa: E402
 
-CALLERS, CHUNKS = 64, 1500
+CALLERS, CHUNKS = 64, 300
 PROMPT = "Which five stores had the highest average order value last year?"
 
 
@@ -78,14 +78,12 @@ async def compare(name, url, folder, rounds):
             await rate(side, 0.2)
         gc.freeze()  # or a full collection of the imported harnesses lands in one side's turn
         rates = [[await rate(side, 1.2) for side in sides] for _ in range(rounds)]
-        chunks = [[await chunk_time(side) for side in sides] for _ in range(2 * rounds)]
-    bare, chunk, governed = (
-        statistics.median(r[0] for r in rates),
-        *map(min, zip(*chunks, strict=True)),
-    )
+        chunks = [[await chunk_time(side) for side in sides] for _ in range(20 * rounds)]
+    bare, chunk = (statistics.median(pair[0] for pair in pairs) for pairs in (rates, chunks))
+    added = statistics.median(with_it - without for without, with_it in chunks)
     share = statistics.median(with_it / without for without, with_it in rates)
     print(
-        f"{name:<24}{bare:>14,.0f}{share:>10.0%}{chunk:>16.0f}{governed - chunk:>+10.1f}",
+        f"{name:<24}{bare:>14,.0f}{share:>10.0%}{chunk:>16.0f}{added:>+10.1f}",
         flush=True,
     )
 
@@ -94,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     usual = [name for name in DRIVERS if name.startswith("Sdk") or name.endswith("chat")]
     parser.add_argument("adapters", nargs="*", default=usual, help=", ".join(DRIVERS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()

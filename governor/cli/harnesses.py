@@ -27,8 +27,9 @@ def serve(
     ] = None,
 ) -> None:
     """Run the sidecar, which speaks length-prefixed msgpack."""
-    import asyncio
     import gc
+
+    import uvloop
 
     from ..config_file import load_config
     from ..governor import Governor, open_governor
@@ -45,10 +46,10 @@ def serve(
     gc.set_threshold(20_000)
     with reporting_errors():
         if socket is None:
-            asyncio.run(serve_stdio(opener))
+            uvloop.run(serve_stdio(opener))
         else:
             load_config(config)
-            asyncio.run(serve_socket(opener, socket, lambda: say(f"Listening on {socket}")))
+            uvloop.run(serve_socket(opener, socket, lambda: say(f"Listening on {socket}")))
 
 
 @contextmanager

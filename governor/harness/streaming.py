@@ -33,6 +33,8 @@ class Reader(Protocol):
 
 Opener = Callable[[Attempt], Awaitable[tuple[Any, Reader]]]
 """Makes the call. Returns the SDK's stream, and a reader for it."""
+OnError = Callable[[Attempt, Exception], None]
+"""Sees what a stream raised, and may raise something clearer."""
 
 
 async def opening(pull: Callable[[], Awaitable[Any]], reader: Reader) -> list[Any]:
@@ -53,15 +55,19 @@ class _Live(list[tuple[Attempt, Any]]):
     """The current attempt and its response, once there is one."""
 
     closed = False
+    on_error: OnError
 
 
 class Relay:
     """What the async and the blocking stream share. The second runs the same coroutines through
     `drive`, and so has its own two ways to wait."""
 
-    def __init__(self, request: Any, open_stream: Opener) -> None:
+    def __init__(
+        self, request: Any, open_stream: Opener, on_error: OnError = lambda *_: None
+    ) -> None:
         self._runtime = request.cursor.runtime
         self._live = _Live()
+        self._live.on_error = on_error
         # Not a method of this object, whose finalizer must run as soon as the caller drops it.
         relay = _relay(request, open_stream, self._live, type(self))
         self._events = cast("AsyncGeneratorType[Any]", relay)
@@ -139,8 +145,9 @@ async def _relay(
                             if read(event := await pull()):
                                 yield event
                     reader.end()
-                except Exception:
+                except Exception as error:
                     if not live.closed:  # by another task, which ended the wait
+                        live.on_error(attempt, error)
                         raise
                 except GeneratorExit:
                     if not reader.finished:

@@ -25,18 +25,18 @@ async def _until_stopped(work: Awaitable[object]) -> None:
 
 
 async def serve_stdio(opener: Opener) -> None:
+    modes = (os.fstat(stream.fileno()).st_mode for stream in (sys.stdin, sys.stdout))
+    if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
+        why = "standard input and output must be pipes; or give --socket"
+        raise GovernorError(Code.CONFIG_INVALID, why)
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
     # Frames get standard output to themselves, so that a stray print cannot break one.
     frames = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    try:
-        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
-        transport, protocol = await loop.connect_write_pipe(
-            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), frames
-        )
-    except ValueError:
-        why = "standard input and output must be pipes; or give --socket"
-        raise GovernorError(Code.CONFIG_INVALID, why) from None
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
+    transport, protocol = await loop.connect_write_pipe(
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), frames
+    )
     writer = asyncio.StreamWriter(transport, protocol, None, loop)
     await _until_stopped(Connection(opener, reader, writer).run())
 

@@ -7,6 +7,7 @@ directly.
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from .. import needing
@@ -26,7 +27,7 @@ from ...session import Session
 from ..callers import Callers, by_route, lower
 from ..messages import Conversation, check_extra_body, field
 from ..streaming import Stream
-from .replies import ChunkReader, checked, read_result, reading_errors, response_id
+from .replies import ChunkReader, read_result, read_stream_error, reading_errors, response_id
 
 _LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _GOVERNED_KEYS = {"model", "model_name", "background"}
@@ -171,11 +172,13 @@ class GovernedChatModel(BaseChatModel):
     ) -> AsyncIterator[ChatGenerationChunk]:
         async def open_stream(attempt: Attempt) -> tuple[Any, ChunkReader]:
             model, sent = self._prepare(attempt, options)
-            chunks = model._astream(messages, stop, **sent)
-            return checked(attempt, chunks, "response_format" in sent), ChunkReader(attempt)
+            return model._astream(messages, stop, **sent), ChunkReader(attempt)
 
+        structured = "response_format" in {**options, **options.get("tool_options", {})}
         stream: Stream[ChatGenerationChunk] = Stream(
-            await self._request(messages, options), open_stream
+            await self._request(messages, options),
+            open_stream,
+            partial(read_stream_error, structured=structured),
         )
         async with await stream.open():
             async for chunk in stream:

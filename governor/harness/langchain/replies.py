@@ -1,8 +1,8 @@
 """What LangChain's results and chunks say of output and usage."""
 
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -49,16 +49,10 @@ def reading_errors(attempt: Attempt) -> Iterator[None]:
         raise
 
 
-async def checked(attempt: Attempt, chunks: Any, structured: bool) -> AsyncIterator[Any]:
-    try:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                yield chunk
-    except ValueError as error:
-        _raise_if_transient(error)
-        if structured:  # the SDK raises in place of the chunk, which was output all the same
-            attempt.output_so_far(1)
-        raise
+def read_stream_error(attempt: Attempt, error: Exception, *, structured: bool) -> None:
+    _raise_if_transient(error)
+    if structured and isinstance(error, ValueError):
+        attempt.output_so_far(1)  # the SDK raises in place of the chunk, which was output
 
 
 class ChunkReader:
