@@ -24,7 +24,7 @@ Readers = asyncio.LifoQueue[Connection]  # the idle ones
 
 _SWEEP_SECONDS = 1.0
 _PRUNE_SECONDS = 60.0
-_FOLD_ROWS_IN_A_FILE = 100  # where a step costs no round trips
+_LEAST_FOLD_ROWS = 100
 _REPORT_READERS = 3  # so that a long report does not hold up a short one
 
 
@@ -190,7 +190,9 @@ class Ledger:
     def _keep_house(self, db: Db, batch: Batch, policy: Policy) -> None:
         """In small steps, since callers wait for this commit."""
         self._unrolled += len(batch.charges)
-        due = rollups.FOLD_ROWS if db.shared else _FOLD_ROWS_IN_A_FILE
+        # Large steps are cheaper, but in a file they may lengthen a commit only in proportion.
+        due = min(rollups.FOLD_ROWS, max(_LEAST_FOLD_ROWS, 4 * len(batch.charges)))
+        due = rollups.FOLD_ROWS if db.shared else due
         if self._unrolled >= due and db.may_keep_house():
             self._unrolled = due if rollups.fold(db, self._unrolled + due) else 0
         if batch.charges and time.monotonic() >= self._next_prune and db.may_keep_house():

@@ -1,5 +1,6 @@
 """A connection as the transactions see it: synchronous, and on the storage thread."""
 
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ class Bulk:
 
     def __init__(self, columns: str, statement: str) -> None:
         self.columns, self.statement = columns, statement
+        # A failure rolls back the whole transaction, so SQLite need not journal each statement.
+        statement = re.sub("^(INSERT|UPDATE) ", r"\1 OR FAIL ", statement)
         width = columns.count(",") + 1
         marks = f"({', '.join('?' * width)})"
         self._by_length: list[tuple[str, list[int]]] = [("", [])]
