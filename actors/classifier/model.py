@@ -29,7 +29,7 @@ MAX_BYTES = 64 * 2**20
 
 _FORMAT = 1
 # Characters and tokens, from the head and from the tail. Most prompts need only the glance.
-GLANCE, LOOK = (150, 40, 28, 8), (450, 150, 110, 40)
+GLANCE, LOOK = (110, 30, 20, 6), (300, 100, 70, 25)
 _SURE_AT_A_GLANCE = 0.8
 _GLANCE_LENGTH = log1p(sum(GLANCE[2:]))
 _LONGEST = 4000
