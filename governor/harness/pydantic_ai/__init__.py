@@ -66,6 +66,9 @@ class _Governed(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # so that nothing changes the model after
 
+    def listens_to(self, event: object) -> bool:
+        return False  # it is asked at each chunk, and would search for marked methods
+
     def get_model(self) -> Model:
         return _Borrowed(next(iter(self.models.values())))
 
