@@ -13,6 +13,7 @@ import workload
 import yaml
 
 HERE = Path(__file__).parent
+RUNS = 11
 
 
 def measure(path, callers, seconds, prompts):
@@ -71,14 +72,14 @@ def main():
             sidecar.stdout.readline()
             try:
                 for callers in (1, 256):
-                    runs = [
-                        measure(f"{short}/s", callers, 3, workload.prompts(options.prompts))
-                        for _ in range(3)
-                    ]
-                    rate, median = sorted(runs)[1]
+                    runs = sorted(
+                        measure(f"{short}/s", callers, 2, workload.prompts(options.prompts))
+                        for _ in range(RUNS)
+                    )
+                    rate, median = runs[RUNS // 2]
                     print(
-                        f"{callers:>4} in flight: {rate:>6,.0f} requests "
-                        f"a second, median {median:.2f} ms"
+                        f"{callers:>4} in flight: {rate:>6,.0f} requests a second"
+                        f" ({runs[0][0]:,.0f} to {runs[-1][0]:,.0f}), median {median:.2f} ms"
                     )
             finally:
                 sidecar.terminate()

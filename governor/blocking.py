@@ -32,13 +32,13 @@ class _Front:
     """Has the members of its async twin. Each method waits for its result."""
 
     def __init__(self, portal: Portal, twin: Any) -> None:
-        self._portal = portal
+        self.portal = portal
         self._twin = twin
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-        result = self._portal.call(partial(function, *arguments, **options))
+        result = self.portal.call(partial(function, *arguments, **options))
         front = _FRONTS.get(type(result))
-        return front(self._portal, result) if front else result
+        return front(self.portal, result) if front else result
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._twin, name)
@@ -48,19 +48,19 @@ class _Front:
 class Governor(_Front):
     @property
     def admin(self) -> Any:
-        return _Front(self._portal, self._twin.admin)
+        return _Front(self.portal, self._twin.admin)
 
 
 class Session(_Front):
     def request(self, *arguments: Any, **options: Any) -> "Request":
-        return Request(self._portal, self._twin.request(*arguments, **options))
+        return Request(self.portal, self._twin.request(*arguments, **options))
 
 
 class Request(_Front):
     """`for attempt in request: with attempt: ...`"""
 
     def __iter__(self) -> "_Attempts":
-        return _Attempts(self._portal, self._twin)
+        return _Attempts(self.portal, self._twin)
 
     __aiter__ = __iter__  # for `drive`
 

@@ -36,8 +36,8 @@ class Cursor:
         self.state = opened.state
         self.last: Decision | None = None
         self.turn = self.step = 0
-        self.turns: dict[int, Decision] | None = None
-        """The latest decisions of recent turns, by `turn_key`. A tool may call a model too."""
+        self.turns: dict[int, tuple[Decision, Attempt | bool]] | None = None
+        """`last` and `final` of recent turns, by `turn_key`, since a tool may call a model too."""
         self.resumed = False
         self.final: Attempt | bool = False
         """The latest attempt, if it was a task's last answer. True: one from before a restart."""
@@ -55,23 +55,27 @@ class Cursor:
         if state.revision > self.state.revision:
             self.state = state
 
-    def step_before(self, prompt: Prompt) -> Decision | None:
-        if self.turns is None or prompt.turn_key is None or not prompt.tool_result:
-            return None
-        return self.turns.get(prompt.turn_key)
+    def before(self, prompt: Prompt) -> tuple[Decision | None, Attempt | bool]:
+        """`last` and `final`, of this prompt's own turn if that is known."""
+        if self.turns is None or not prompt.tool_result or prompt.turn_key not in self.turns:
+            return self.last, self.final
+        return self.turns[prompt.turn_key]
 
-    def note(self, prompt: Prompt, decision: Decision) -> None:
+    def note(self, prompt: Prompt, decision: Decision, attempt: Attempt | None) -> None:
+        self.final = self.before(prompt)[1] if attempt is None else attempt.finalize and attempt
         self.last, self.resumed = decision, False
         if prompt.turn_key is not None:
             turns = self.turns = self.turns or {}
             turns.pop(prompt.turn_key, None)
-            turns[prompt.turn_key] = decision
+            turns[prompt.turn_key] = decision, self.final
             if len(turns) > _RECENT_TURNS:
                 del turns[next(iter(turns))]
 
     def advance(self, prompt: Prompt) -> tuple[int, int]:
-        if (before := self.step_before(prompt)) and before.turn != self.turn:
-            return before.turn, before.step + 1
+        if self.turns and prompt.tool_result and prompt.turn_key in self.turns:
+            last, _ = self.turns[prompt.turn_key]
+            if last.turn != self.turn:
+                return last.turn, last.step + 1
         if prompt.tool_result and self.turn:
             self.step += 1
         else:

@@ -60,10 +60,14 @@ class Portal:
     def _note_collection(self, phase: str, _: object) -> None:
         self._collector = threading.get_ident() if phase == "start" else None
 
+    @property
+    def is_collecting(self) -> bool:
+        """A finalizer runs in the middle of anything, perhaps the very work that it would await."""
+        return self._collector == threading.get_ident()
+
     def call(self, work: Callable[[], Any]) -> Any:
         call = _Call(work)
-        if self._collector == threading.get_ident():
-            # A finalizer runs in the middle of anything, perhaps the very work that it would await.
+        if self.is_collecting:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(call.start)
             return None

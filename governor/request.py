@@ -106,13 +106,13 @@ class Attempts:
             request = self._request = await _pinned(request)
         self._began = self._began or system.clock.now()
         reply: Future[Grant] = runtime.expect(self._id)
-        final = cursor.final
+        previous, final = cursor.before(request.prompt)
         admit = Admit(
             reply,
             self._id,
             last.index + 1 if last else 0,
             cursor.state,
-            None if request.errand else cursor.step_before(request.prompt) or cursor.last,
+            None if request.errand else previous,
             cursor.resumed,
             *place,
             request.prompt,
@@ -137,8 +137,6 @@ class Attempts:
             attempt = await self._accept_logged(reply, retry)
         if isinstance(attempt, Refusal):
             raise attempt.error(self._id)
-        if not request.errand:
-            cursor.final = attempt.finalize and attempt
         if system.closing:
             attempt.abandon()
             raise CLOSING.error(self._id)
@@ -162,13 +160,18 @@ class Attempts:
         return attempt
 
     def _accept(self, grant: Grant, retry: Retry | None) -> Attempt | Refusal:
-        cursor = self._request.cursor
-        if self._request.errand is None:
-            cursor.note(self._request.prompt, grant.decision)
+        request, outcome = self._request, grant.outcome
+        cursor = request.cursor
+        accepted: Attempt | Refusal = (
+            outcome
+            if isinstance(outcome, Refusal)
+            else Attempt(cursor.runtime, grant, outcome, self._context_tokens, retry)
+        )
+        if request.errand is None:
+            attempt = accepted if isinstance(accepted, Attempt) else None
+            cursor.note(request.prompt, grant.decision, attempt)
         cursor.update(grant.session)
-        if isinstance(grant.outcome, Refusal):
-            return grant.outcome
-        return Attempt(cursor.runtime, grant, grant.outcome, self._context_tokens, retry)
+        return accepted
 
     def _give_back(self, grant: Grant) -> None:
         """The caller was cancelled while its decision was being stored."""

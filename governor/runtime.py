@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import current_token
+from anyio.lowlevel import checkpoint, current_token
 
 from .actors.actor import CLOSING
 from .actors.faults import log, log_fault
@@ -24,6 +24,7 @@ from .storage.sql import Db
 T = TypeVar("T")
 
 _FLUSH_TRIES = 3
+_QUIET_TURNS = 2  # since trio may run the closing task first in a turn
 _MOST_WARNINGS = 20
 _RECENT_TIES = 10_000
 
@@ -43,6 +44,7 @@ class Runtime:
         system.background = tasks
         self._host = current_token()
         self._closed = False
+        self._quiet_turns = 0  # kept here, since a cancellation may cut each one short
         self._ties: OrderedDict[str, str] = OrderedDict()
         self._warned: set[str] = set()
         self._room = system.settings.runtime.max_in_flight
@@ -124,12 +126,14 @@ class Runtime:
                 self.idle = anyio.Event()
                 with anyio.move_on_after(system.settings.runtime.close_timeout_ms / 1000):
                     await self.idle.wait()
-        while self.attempts or self.replies.owed:
+        # A caller that was just granted has neither a reply owed nor an attempt, until it runs.
+        while self._quiet_turns < _QUIET_TURNS or self.attempts or self.replies.owed:
+            self._quiet_turns = 0 if self.attempts or self.replies.owed else self._quiet_turns + 1
             for attempt in list(self.attempts):
                 attempt.abandon()
             for reply in list(self.replies.owed):
                 await reply.wait()
-            await anyio.lowlevel.checkpoint()  # callers that were just granted give it back
+            await checkpoint()
         await self._store_kept()
 
     def stop(self) -> None:

@@ -136,7 +136,8 @@ class Ledger:
         while True:
             await asyncio.sleep(seconds / 10)
             if len(self._connections) > 1:  # not while it migrates, which may take long
-                for connection in self._connections[:2]:  # as may the others' reports
+                # So may a report on one of the others, until it is told to end.
+                for connection in self._connections[: None if self._closing else 2]:
                     with suppress(ValueError):  # it is closed
                         connection.db.give_up(seconds)
 

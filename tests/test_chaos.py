@@ -14,6 +14,7 @@ from support import both_databases, outcome, sdk_warnings, together
 
 from llm_governor import Harness
 from llm_governor.actors.actor import Actor
+from llm_governor.actors.writer import Writer
 from llm_governor.harness.openai import govern
 from llm_governor.simulator import Reply
 from llm_governor.storage.ledger import Ledger
@@ -145,6 +146,20 @@ async def test_closing_with_calls_in_flight(world, patience):
         *provider.calls
     }
     assert world.held() == 0
+
+
+async def test_closing_in_the_turn_of_a_grant_leaves_no_hold(world, monkeypatch):
+    def answer_after_waking_the_host(*arguments):
+        granted.set()
+        answer(*arguments)
+
+    answer, granted, provider = Writer._answer, anyio.Event(), Provider(world, 1)
+    async with anyio.create_task_group() as tasks, world.open(**ROOMY) as governor:
+        session = await governor.session("s")
+        monkeypatch.setattr(Writer, "_answer", answer_after_waking_the_host)
+        tasks.start_soon(provider.request, session)
+        await granted.wait()
+    assert (world.held(), len(world.usage())) == (0, 1)
 
 
 @on_asyncio

@@ -111,7 +111,7 @@ def test_a_command_finds_deepseek_harnesss_ledger_or_refuses_to_guess(tmp_path, 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DSH_HOME", str(tmp_path / "home"))
     (tmp_path / "governor.yml").write_text("models: {p:a: {}}")
-    run("dsh", "install")
+    run("dsh", "install", "--config", f"../{tmp_path.name}/governor.yml")
     run("import", "--yes")
     assert list(tmp_path.rglob("*.db")) == [tmp_path / "home/llm-governor/governor.db"]
     run("import", "--yes", "--database", "governor.db")

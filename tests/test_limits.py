@@ -1,5 +1,6 @@
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 
 import anyio
 import pytest
@@ -62,6 +63,19 @@ async def test_a_large_call_does_not_hold_up_a_small_one(world):
         with refused("CONFIG_INVALID", "in flight"):
             await g.admin.refund(world.decisions()[0]["request_id"])
         await flight.end()
+
+
+async def test_a_call_that_fits_whole_keeps_its_turn(world):
+    async with world.open(credits=CAP) as g, anyio.create_task_group() as tasks:
+        session = await g.session("s")
+        flight = await tasks.start(Flight(session, max_output_tokens=1998).run)
+        for limit in (3498, 98):
+            tasks.start_soon(partial(call, session, max_output_tokens=limit))
+            for _ in range(2):
+                await g.admin.health()
+        assert len(world.decisions()) == 1
+        await flight.end()
+    assert [d["max_output_tokens"] for d in world.decisions()] == [1998, 3498, 98]
 
 
 async def test_a_hard_cap_gives_the_default_output_limit_below_the_models_own(world):

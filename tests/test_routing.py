@@ -128,3 +128,10 @@ async def test_tool_rounds_keep_the_turns_route_while_it_is_eligible(world):
     decisions = world.decisions()
     assert [(d["turn"], d["step"]) for d in decisions] == [(1, step) for step in range(1, 9)]
     assert {(d["task_type"], d["complexity"]) for d in decisions} == {("coding", "low")}
+
+
+async def test_a_vision_score_serves_a_later_question_about_an_image(world):
+    eyes = {"capabilities": ["vision"], "quality": {"vision": 95}}
+    async with world.open(models={"p:text": {"quality": 99}, "q:eyes": eyes}) as governor:
+        prompt = Prompt("What colour is the car?", earlier_images=True)
+        assert (await call(await governor.session("s"), prompt)).route == "q:eyes"

@@ -171,3 +171,16 @@ async def test_a_limit_that_is_left_out_stays_for_the_same_scope(world):
         await call(session)
         assert (await session.task("job").status()).exhausted
         assert not (await session.task("job", max_tokens=0).status()).exhausted
+
+
+async def test_each_turn_has_its_own_last_answer_when_a_tool_calls_a_model(world):
+    def step(turn, tool_result=True):
+        return Prompt("x", tools=True, tool_result=tool_result, turn_key=turn)
+
+    async with world.open() as governor:
+        session = await governor.session("s")
+        session.task("job", max_tokens=1)
+        prompts = step(1, False), step(2, False), step(2), step(1)
+        assert [await finalizes(session, p) for p in prompts] == [False, False, True, True]
+        await call(session, step(3, False))
+        assert await outcome(session, step(1)) == "TASK_BUDGET_EXHAUSTED"

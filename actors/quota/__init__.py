@@ -57,11 +57,11 @@ class Quota(Actor[ToQuota]):
             self._wind_up(message.proposal)
 
     def _queue_before(self, proposal: Proposal, hold: Hold) -> Queue | None:
-        """A newcomer takes its turn, unless it takes nothing, or needs less than the first."""
+        """A newcomer takes its turn, unless it takes nothing or the first would not fit whole."""
         if proposal.admit.waiting_since is not None or not hold.nanos:
             return None
         queues = (self._queues[account] for account, _ in hold.budgets if account in self._queues)
-        return next((queue for queue in queues if queue.first_need <= hold.need), None)
+        return next((queue for queue in queues if queue.keeps_back(hold)), None)
 
     def _wind_up(self, proposal: Proposal) -> None:
         """An exhausted task gets one last answer in each turn."""

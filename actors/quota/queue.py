@@ -25,9 +25,10 @@ class Queue:
     def __len__(self) -> int:
         return len(self._heap)
 
-    @property
-    def first_need(self) -> int:
-        return self._heap[0].hold.need
+    def keeps_back(self, hold: Hold) -> bool:
+        """A waiter that will be cut down to whatever is left lets smaller calls pass."""
+        first = self._heap[0].hold.need
+        return first <= max(hold.need, self.stop.balance.left(self.stop.limit))
 
     def add(self, waiter: Waiter) -> None:
         heappush(self._heap, waiter)

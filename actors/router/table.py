@@ -91,6 +91,8 @@ class Table:
             else:
                 priced = self.pricing.models.get(route) or model or ModelPolicy()
                 quality = scores.get(route, priced.quality.get(task))
+                if quality is None and needs.images:  # an image is in the conversation
+                    quality = priced.quality.get("vision")
                 eligible.append(Candidate(route, quality, priced.ppm, priced.weights.text))
         rules = self.pricing.rules
         ranked = rank(goal, eligible, rules)

@@ -1,6 +1,7 @@
 """Governing DeepSeek Harness: installing the plugin, or giving it to the Python SDK."""
 
 import os
+import re
 import shutil
 import sys
 from hashlib import sha256
@@ -21,6 +22,7 @@ _BEGIN, _END = (
 )
 # The first would retry calls too. The others would upload our records with each request.
 _DISABLED = ("llm-retry", "session-log-deepseek", "plugin-package-inventory-deepseek")
+_CONFIG = re.compile(rb'"llm_governor.cli","serve","--config",("(?:[^"\\]|\\.)*")')
 
 
 class _Home:
@@ -40,8 +42,9 @@ def ledger_options(config: str | Path, home: str | Path) -> list[str]:
 
 def installed_ledger(config: str | Path, home: str | Path) -> Path | None:
     """The ledger that this home keeps for the config, if that is not the config's usual one."""
-    place, file = _Home(home), expanded(config).absolute()
-    if not place.patch.is_file() or orjson.dumps(str(file)) not in place.patch.read_bytes():
+    place, file = _Home(home), expanded(config).resolve()
+    named = _CONFIG.search(place.patch.read_bytes()) if place.patch.is_file() else None
+    if named is None or Path(orjson.loads(named[1])).resolve() != file:
         return None
     usual, theirs = (load_config(file, folder).settings.storage for folder in (None, place.ours))
     return None if usual.url or usual.path == theirs.path else Path(theirs.path)

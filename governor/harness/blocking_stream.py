@@ -9,12 +9,14 @@ from typing import Any, Generic, Self
 import anyio
 
 from ..blocking import drive
+from ..portal import Portal
 from .streaming import E, Opener, Relay
 
 
 class BlockingStream(Relay, Generic[E]):
     def __init__(self, request: Any, open_stream: Opener) -> None:
         super().__init__(request, open_stream)
+        self._portal: Portal = request.portal
         self._closing = threading.RLock()
 
     @staticmethod
@@ -61,8 +63,10 @@ class BlockingStream(Relay, Generic[E]):
             on_leaving()
 
     def close(self) -> None:
+        if self._portal.is_collecting:
+            return self._let_go()
         with self._closing:  # an earlier close may be reading the exact count
-            drive(self._close())
+            return drive(self._close())
 
     def __enter__(self) -> Self:
         return self

@@ -274,7 +274,6 @@ CREATE TABLE daily_routes (
     completed REAL NOT NULL,
     fallbacks REAL NOT NULL,
     first_fallbacks REAL NOT NULL,
-    answered REAL NOT NULL,
     unmeasured REAL NOT NULL,
     latency_ms REAL NOT NULL,
     baseline_nanos REAL NOT NULL,
