@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import cycle
 from pathlib import Path
@@ -17,6 +18,7 @@ from ...harness.openai import govern
 from ...protocol.errors import GovernorError
 from ...protocol.routes import split_route
 from ...simulator import Reply, Simulator
+from ...storage.files import make_private_directory
 from ..output import FAILED, fail
 from ..prompts import read_prompts
 from .history import add_history
@@ -32,6 +34,8 @@ def run(prompts: Path | None, config: Path | None, directory: Path, *, with_hist
     providers = {split_route(route)[0] for route in load_config(config).policy.models}
     asks = SCENES if prompts is None else list(zip(cycle(USERS), read_prompts(prompts)))
     ledger = directory / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.db"
+    with suppress(OSError):  # opening the ledger says what is wrong
+        make_private_directory(directory)
     with Simulator(Reply(output_tokens=150)) as simulator:
         throttled = Reply(status=429, code="rate_limit_exceeded", headers={"retry-after": "2"})
         simulator.once(THROTTLED, Reply(output_tokens=150), throttled)
