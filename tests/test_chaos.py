@@ -12,7 +12,7 @@ from chaos.loads import churn, open_and_close, stampede
 from chaos.storms import ACTORS, kill_storm, stepping
 from support import both_databases, outcome, sdk_warnings, together
 
-from llm_governor import Harness
+from llm_governor import Harness, ProviderError
 from llm_governor.actors.actor import Actor
 from llm_governor.actors.writer import Writer
 from llm_governor.harness.openai import govern
@@ -130,8 +130,12 @@ async def test_a_caller_cancelled_at_each_await_point(world, anyio_backend, how,
 async def test_closing_with_calls_in_flight(world, patience):
     async def caller():
         while "GOVERNOR_UNAVAILABLE" not in provider.outcomes:
-            await provider.request(session)
+            try:
+                await provider.request(session)
+            except ProviderError:  # a call that closing did not wait for is not retried
+                assert closing.is_set() and not patience
 
+    closing = anyio.Event()
     provider = Provider(world, 1, latency=0.002 if patience else 0)
     opening = world.open(**ROOMY, runtime={"close_timeout_ms": patience})
     async with anyio.create_task_group() as tasks, opening as governor:
@@ -140,6 +144,7 @@ async def test_closing_with_calls_in_flight(world, patience):
             tasks.start_soon(caller)
         while provider.outcomes["served"] < 75:
             await governor.admin.health()
+        closing.set()
     if patience:
         await provider.judge()
     assert {(row["request_id"], row["fallback_index"]) for row in world.usage()} >= {
