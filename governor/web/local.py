@@ -39,10 +39,13 @@ def _listen(settings: CompatApiSettings, port: int) -> socket.socket:
         raise GovernorError(Code.CONFIG_INVALID, "compat_api.listen must be a loopback address")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         why = f"port {port} cannot be used ({getattr(error, 'strerror', error)}); choose another"
         raise GovernorError(Code.GOVERNOR_UNAVAILABLE, why) from None
+    # asyncio leaves this unset on a socket made so, and each reply then waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def serve(
