@@ -55,11 +55,14 @@ class Cursor:
         if state.revision > self.state.revision:
             self.state = state
 
+    def _turn_of(self, prompt: Prompt) -> tuple[Decision, Attempt | bool] | None:
+        if self.turns is None or prompt.turn_key is None or not prompt.tool_result:
+            return None
+        return self.turns.get(prompt.turn_key)
+
     def before(self, prompt: Prompt) -> tuple[Decision | None, Attempt | bool]:
         """`last` and `final`, of this prompt's own turn if that is known."""
-        if self.turns is None or not prompt.tool_result or prompt.turn_key not in self.turns:
-            return self.last, self.final
-        return self.turns[prompt.turn_key]
+        return self._turn_of(prompt) or (self.last, self.final)
 
     def note(self, prompt: Prompt, decision: Decision, attempt: Attempt | None) -> None:
         self.final = self.before(prompt)[1] if attempt is None else attempt.finalize and attempt
@@ -72,10 +75,9 @@ class Cursor:
                 del turns[next(iter(turns))]
 
     def advance(self, prompt: Prompt) -> tuple[int, int]:
-        if self.turns and prompt.tool_result and prompt.turn_key in self.turns:
-            last, _ = self.turns[prompt.turn_key]
-            if last.turn != self.turn:
-                return last.turn, last.step + 1
+        last, _ = self._turn_of(prompt) or (None, False)
+        if last is not None and last.turn != self.turn:
+            return last.turn, last.step + 1
         if prompt.tool_result and self.turn:
             self.step += 1
         else:

@@ -50,8 +50,10 @@ async def _pinned(request: Request) -> Request:
     route = await runtime.tied_route(key) or route
     state, system = request.cursor.state, runtime.system
     name = request.model or (state.selection_mode != AUTO and state.manual_route) or AUTO
-    named = system.catalogue.names(system.ledger.policy).resolve(name, reach)
-    chosen = named if isinstance(named, str) else None
+    chosen = None
+    if name != AUTO:
+        named = system.catalogue.names(system.ledger.policy).resolve(name, reach)
+        chosen = named if isinstance(named, str) else None
     route = route or chosen
     why = "this request refers to a response or signed reasoning from"
     if route is None:

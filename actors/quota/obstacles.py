@@ -23,10 +23,10 @@ def still_held(stop: NoRoom) -> Refusal:
 
 def _spent(proposal: Proposal, stop: NoRoom) -> Refusal:
     period, zone = stop.account[2], proposal.policy.rules.credits.timezone
-    resets = datetime.fromtimestamp(reset_time(period, zone) / 1000, ZoneInfo(zone))
     if not stop.limit:
         why = f"{_whose(stop)} has a limit of 0; raise {SPANS[span_of(period)]}"
         return Refusal(Code.QUOTA_EXCEEDED, why, None, label(stop.account))
+    resets = datetime.fromtimestamp(reset_time(period, zone) / 1000, ZoneInfo(zone))
     total = stop.balance.allowance(stop.limit)
     too_little = ", and the rest is too little for this context" * (stop.balance.spent < total)
     why = (

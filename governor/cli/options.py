@@ -43,10 +43,11 @@ def config_path(config: Path | None, database: str | None) -> Path | None:
 
 def _harness_ledger(config: Path) -> Path | None:
     """A change to any other ledger would not bind DeepSeek Harness."""
+    if not (home := os.environ.get("DSH_HOME")):
+        return None
     from ..dsh import installed_ledger
 
-    home = os.environ.get("DSH_HOME")
-    ledger = installed_ledger(config, home) if home else None
+    ledger = installed_ledger(config, home)
     if ledger and (beside := config.with_name(ledger.name)).exists():
         raise BadInput(
             f"{config} has two ledgers; give --database {ledger} for DeepSeek Harness's, "

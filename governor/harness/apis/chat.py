@@ -46,12 +46,12 @@ def _output(attempt: Attempt, message: Any) -> str:
     """
     if message is None:
         return ""
-    known, extra = message.__dict__, message.__pydantic_extra__
+    known, extra = message.__dict__, message.__pydantic_extra__ or {}
     content = known.get("content") or ""
     # The SDK keeps a key that it does not know, such as reasoning, out of the set of fields.
     if type(content) is str and not extra and message.__pydantic_fields_set__ <= _PLAIN:
         return content
-    if extra := extra or {}:
+    if extra:
         attempt.tie(*chat_ties(extra))
     said = (
         content,
