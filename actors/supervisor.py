@@ -8,14 +8,14 @@ from anyio.abc import TaskGroup
 from attrs import Factory, define
 
 from ..protocol.errors import Code, Refusal
-from .actor import Actor
-from .backend import host_task, uninterruptible
 from .breaker import Breaker
 from .classifier import Classifier
-from .faults import log_fault
 from .identity import Identity
 from .quota import Quota
 from .router import Router
+from .runtime.actor import Actor
+from .runtime.backend import host_task, uninterruptible
+from .runtime.faults import log_fault
 from .system import System
 from .writer import Writer
 

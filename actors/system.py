@@ -6,10 +6,10 @@ from anyio.abc import TaskGroup
 from attrs import Factory, define
 
 from ..protocol import messages
-from ..protocol.catalogue import Catalogue
 from ..protocol.circuits import Circuits
 from ..protocol.commands import ToWriter
-from ..protocol.config import Settings
+from ..protocol.config.catalogue import Catalogue
+from ..protocol.config.settings import Settings
 from ..protocol.errors import Refusal
 from ..protocol.host import AuxiliaryCall, Extensions, Harness, Identity
 from ..protocol.records import Charge
@@ -17,11 +17,11 @@ from ..protocol.values import Classification
 from ..storage.batch import Receipt
 from ..storage.ledger import Ledger
 from ..storage.thread import Job
-from .callbacks import Callbacks
-from .clock import Clock
-from .events import Subscription
-from .mailbox import Mailbox
-from .replies import Future, Replies
+from .runtime.callbacks import Callbacks
+from .runtime.clock import Clock
+from .runtime.events import Subscription
+from .runtime.mailbox import Mailbox
+from .runtime.replies import Future, Replies
 
 Identify = Callable[[Mapping[str, str], str | None], Awaitable[Identity | None]]
 Consult = Callable[[messages.Admit, str, AuxiliaryCall], Awaitable[str]]

@@ -18,8 +18,8 @@ HERE = Path(__file__).parent
 sys.path[0] = str(HERE.parent / "tests")
 os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
 
-from adapters import DRIVERS, BlockingSdk  # noqa: E402
 from support import config  # noqa: E402
+from support.adapters import DRIVERS, BlockingSdk  # noqa: E402
 
 from llm_governor import blocking, open_governor  # noqa: E402
 from llm_governor.simulator import Reply, Simulator  # noqa: E402

@@ -57,8 +57,8 @@ def counting(owner, method):
 def on_postgres(run, directory):
     """A server of its own on loopback, which syncs each commit."""
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    import postgres
     import psycopg
+    from support import postgres
 
     counting(psycopg.RawCursor, "execute")
     counting(Ledger, "commit")

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from attrs import field, frozen
 
-from .routes import split_route
+from .config.routes import split_route
 
 # A probe that reports nothing for this long no longer keeps the next one out.
 PROBE_SECONDS = 600.0

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from attrs import frozen
 
+from .config.policy import Policy
 from .decision import Decision
 from .errors import Refusal
 from .host import Identity
 from .messages import Proposal, Question, Reservation, Settle, Wake
-from .policy import Policy
+from .quota.tasks import TaskChoice, TaskKey
 from .records import Act, OpenedSession, SessionState
-from .tasks import TaskChoice, TaskKey
 from .values import Classification
 
 

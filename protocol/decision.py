@@ -9,7 +9,7 @@ import orjson
 from attrs import field, fields, frozen
 
 from . import codec
-from .credits import price, weigh
+from .quota.prices import price, weigh
 from .values import Classification, Complexity, Mode, TaskType
 
 # With ids of at most 256 bytes, these also keep a decision under 64 KiB.

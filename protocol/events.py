@@ -3,8 +3,8 @@
 from attrs import frozen
 
 from .decision import Decision
+from .quota.tally import Alert
 from .records import Bill
-from .tally import Alert
 
 
 @frozen

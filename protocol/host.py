@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
-from .catalogue import ModelInfo
+from .config.catalogue import ModelInfo
 from .decision import Candidate, Decision
 from .values import ID_RULE, Classification, Prompt, TaskType, is_blank, is_id
 

@@ -13,13 +13,13 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from attrs import evolve, field, frozen
 
+from .config.policy import Policy
 from .decision import Decision
 from .errors import Refusal
 from .host import Complete
-from .limits import Account, Balance, Hold, Limits, Rates
-from .policy import Policy
+from .quota.limits import Account, Balance, Hold, Limits, Rates
+from .quota.tally import NoRoom, TooFast
 from .records import Charge, Failure, OpenedSession, SessionState
-from .tally import NoRoom, TooFast
 from .values import AUTO, UNKNOWN, Classification, Mode, Prompt
 
 T = TypeVar("T")

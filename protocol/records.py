@@ -6,8 +6,8 @@ from attrs import astuple, evolve, frozen
 
 from .decision import Decision
 from .errors import Code, Refusal
-from .limits import Hold
-from .tasks import TaskKey, TaskLimits
+from .quota.limits import Hold
+from .quota.tasks import TaskKey, TaskLimits
 from .values import Usage
 
 AttemptState = Literal[

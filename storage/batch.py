@@ -22,27 +22,27 @@ from ..protocol.commands import (
     SetTask,
     TopUp,
 )
+from ..protocol.config.policy import Policy
 from ..protocol.errors import GovernorError
-from ..protocol.limits import Account, Balance, budgets_of
-from ..protocol.policy import Policy
+from ..protocol.quota.limits import Account, Balance, budgets_of
+from ..protocol.quota.tally import Alert, Tally
 from ..protocol.records import Act, Charge
-from ..protocol.tally import Alert, Tally
-from . import (
+from . import locks
+from .backends.sql import Db
+from .reports import rollups
+from .tables import (
     accounts,
     adjustments,
     admissions,
     audit,
     charges,
     classifications,
-    locks,
     policies,
     retention,
-    rollups,
     sessions,
     tasks,
 )
-from .admissions import Admission, Verdict
-from .sql import Db
+from .tables.admissions import Admission, Verdict
 
 
 @define

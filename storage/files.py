@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..protocol.errors import Code, GovernorError
-from .sql import Db
+from .backends.sql import Db
 
 APPLICATION_ID = 0x4C4C4D47  # "LLMG"
 

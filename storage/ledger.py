@@ -8,15 +8,17 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..protocol.commands import Flush
-from ..protocol.config import Config
+from ..protocol.config.policy import Policy
+from ..protocol.config.settings import Config
 from ..protocol.decision import Decision
 from ..protocol.errors import GovernorError
-from ..protocol.policy import Policy
 from ..protocol.records import Charge
-from . import charges, locks, policies, queries, retention, rollups
+from . import locks
+from .backends.backend import Store
+from .backends.sql import Db
 from .batch import Batch, Receipt, apply
-from .sql import Db
-from .store import Store
+from .reports import queries, rollups
+from .tables import charges, policies, retention
 from .thread import Connection, Job, StorageThread
 
 T = TypeVar("T")

@@ -18,8 +18,8 @@ from ..protocol.commands import (
     Select,
     SetTask,
 )
-from ..protocol.limits import Hold
-from .sql import Bulk, Db
+from ..protocol.quota.limits import Hold
+from .backends.sql import Bulk, Db
 
 _SESSION_LOCKS = 4096  # a lock is a row that stays, so sessions share them
 _USERS = Bulk("wanted", "SELECT user_id FROM batch CROSS JOIN sessions WHERE id = wanted")

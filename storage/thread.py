@@ -13,7 +13,7 @@ import aiosqlite
 import anyio
 from anyio.lowlevel import EventLoopToken, current_token
 
-from .sql import Db
+from .backends.sql import Db
 
 T = TypeVar("T")
 

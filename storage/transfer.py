@@ -6,10 +6,10 @@ from itertools import islice
 
 from ..protocol.errors import Code, GovernorError
 from . import migrate
-from .sql import Bulk, Db
-from .sqlite import SqliteStore
-from .store import Store
-from .verify import Verification, verify
+from .backends.backend import Store
+from .backends.sql import Bulk, Db
+from .backends.sqlite import SqliteStore
+from .reports.verify import Verification, verify
 
 Progress = Callable[[int, int], None]
 """Rows copied, and rows in all."""

@@ -2,10 +2,9 @@ import os
 from contextlib import closing
 
 import openai
-import postgres
 import pytest
 from hypothesis import HealthCheck, settings
-from support import World, need
+from support import World, need, postgres
 
 from llm_governor.simulator import Simulator
 

@@ -6,11 +6,11 @@ Its whole state is the snapshot that it publishes, so a restart forgets nothing.
 from collections.abc import Mapping
 
 from ...protocol.circuits import Circuit, Circuits, Passage
+from ...protocol.config.routes import split_route
 from ...protocol.events import BreakerEvent
 from ...protocol.messages import Outcome, Reservation, ToBreaker
-from ...protocol.routes import split_route
-from ..actor import Actor
-from ..events import publish
+from ..runtime.actor import Actor
+from ..runtime.events import publish
 from . import circuit
 from .circuit import HEALTHY
 

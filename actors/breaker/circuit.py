@@ -5,7 +5,7 @@ import math
 from attrs import evolve
 
 from ...protocol.circuits import PROBE_SECONDS, Circuit
-from ...protocol.policy import Breaker
+from ...protocol.config.policy import Breaker
 from ...protocol.records import Failure
 
 HEALTHY = Circuit()

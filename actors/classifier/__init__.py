@@ -5,7 +5,7 @@ from functools import partial
 from ...protocol.errors import Code
 from ...protocol.messages import Admit, Classified, Classify, ToClassifier
 from ...protocol.values import Classification
-from ..actor import Actor
+from ..runtime.actor import Actor
 from ..system import System
 from . import stages
 from .llm import LlmStage

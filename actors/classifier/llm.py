@@ -10,14 +10,14 @@ import orjson
 from attrs import evolve
 
 from ...protocol.commands import Remember
+from ...protocol.config.policy import Policy
 from ...protocol.errors import GovernorError
 from ...protocol.host import AuxiliaryCall
 from ...protocol.messages import Admit
-from ...protocol.policy import Policy
 from ...protocol.values import COMPLEXITIES, Classification
-from ...storage import classifications
-from ..faults import log_fault
-from ..replies import Future
+from ...storage.tables import classifications
+from ..runtime.faults import log_fault
+from ..runtime.replies import Future
 from ..system import System
 from .stages import excerpt
 

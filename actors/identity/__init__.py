@@ -6,7 +6,7 @@ from ...protocol.commands import Bind
 from ...protocol.errors import Code, GovernorError
 from ...protocol.host import Identity as Person
 from ...protocol.messages import Admit, OpenSession, ToIdentity
-from ..actor import Actor
+from ..runtime.actor import Actor
 from .providers import lower_case
 
 

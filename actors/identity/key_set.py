@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 import anyio
 import jwt
 
-from ...protocol.config import IdentitySettings, is_loopback
+from ...protocol.config.settings import IdentitySettings, is_loopback
 from ...protocol.errors import Code, GovernorError
-from ..callbacks import Callbacks
-from ..clock import Clock
+from ..runtime.callbacks import Callbacks
+from ..runtime.clock import Clock
 
 MAX_BYTES = 2**20
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from attrs import evolve
 
-from ...protocol.config import IdentitySettings, Settings, address_of
+from ...protocol.config.settings import IdentitySettings, Settings, address_of
 from ...protocol.errors import Code, GovernorError
 from ...protocol.host import Identity, IdentityProvider, NoUser
 from ...protocol.values import ID_RULE, is_id
-from ..callbacks import Callbacks
-from ..clock import Clock
+from ..runtime.callbacks import Callbacks
+from ..runtime.clock import Clock
 from ..system import Identify
 
 _REPEATED = "\n"  # which no valid header, and no id, can hold

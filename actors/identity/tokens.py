@@ -7,12 +7,12 @@ from typing import Any
 
 import jwt
 
-from ...protocol.config import IdentitySettings
+from ...protocol.config.settings import IdentitySettings
 from ...protocol.errors import Code, GovernorError
 from ...protocol.host import Identity
 from ...protocol.values import ID_RULE, is_blank, is_id
-from ..callbacks import Callbacks
-from ..clock import Clock
+from ..runtime.callbacks import Callbacks
+from ..runtime.clock import Clock
 from .key_set import KeySet
 from .providers import with_groups
 

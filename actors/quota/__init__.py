@@ -7,7 +7,6 @@ stopped it, if anything did. So nothing here can overspend, whatever other proce
 import anyio
 
 from ...protocol.errors import Code, Refusal
-from ...protocol.limits import Account, Balance, Hold
 from ...protocol.messages import (
     Admit,
     Balances,
@@ -17,8 +16,9 @@ from ...protocol.messages import (
     Reservation,
     ToQuota,
 )
-from ...protocol.tally import NoRoom, Standing, standing
-from ..actor import CLOSING, Actor
+from ...protocol.quota.limits import Account, Balance, Hold
+from ...protocol.quota.tally import NoRoom, Standing, standing
+from ..runtime.actor import CLOSING, Actor
 from ..system import System
 from . import obstacles
 from .holds import could_fit, hold_for

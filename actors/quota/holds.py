@@ -1,9 +1,9 @@
 """How much an attempt holds while it is in flight."""
 
-from ...protocol.credits import MAX_HOLD_NANOS, PPM, price, weights_of
 from ...protocol.decision import Decision
-from ...protocol.limits import FREE, Hold
 from ...protocol.messages import Proposal
+from ...protocol.quota.limits import FREE, Hold
+from ...protocol.quota.prices import MAX_HOLD_NANOS, PPM, price, weights_of
 
 
 def _weights(decision: Decision) -> tuple[int, int]:

@@ -3,11 +3,11 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from ...protocol.credits import format_credits
 from ...protocol.errors import Code, Refusal
-from ...protocol.limits import SPANS, label, reset_time, span_of
 from ...protocol.messages import Admit, Proposal
-from ...protocol.tally import NoRoom, TooFast
+from ...protocol.quota.limits import SPANS, label, reset_time, span_of
+from ...protocol.quota.prices import format_credits
+from ...protocol.quota.tally import NoRoom, TooFast
 from .holds import affordable_output
 
 

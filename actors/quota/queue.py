@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from ...protocol.limits import Balance, Hold
 from ...protocol.messages import Deferred, Proposal
-from ...protocol.tally import NoRoom, Standing, standing
+from ...protocol.quota.limits import Balance, Hold
+from ...protocol.quota.tally import NoRoom, Standing, standing
 
 
 class Waiter(NamedTuple):

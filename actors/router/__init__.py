@@ -4,9 +4,9 @@ from functools import lru_cache, partial
 
 from attrs import evolve
 
-from ...protocol.credits import Day
 from ...protocol.messages import ToRouter
-from ..actor import Actor
+from ...protocol.quota.prices import Day
+from ..runtime.actor import Actor
 from ..system import System
 from .advice import advise, needs_advice
 from .decide import Moment, decide

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from ...protocol.config.policy import DEFAULT_CAPABILITIES, ModelPolicy
+from ...protocol.config.routes import RouteNames, is_within
 from ...protocol.decision import Reason
-from ...protocol.policy import DEFAULT_CAPABILITIES, ModelPolicy
-from ...protocol.routes import RouteNames, is_within
 
 
 class Needs(NamedTuple):

@@ -5,9 +5,9 @@ import random
 
 from attrs import evolve
 
+from ...protocol.config.policy import Fallback
 from ...protocol.errors import Code, Refusal
 from ...protocol.messages import Grant, Retry
-from ...protocol.policy import Fallback
 from ...protocol.records import Failure
 from ...protocol.values import CONVERSATION
 

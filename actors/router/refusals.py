@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from ...protocol.config.routes import split_route
 from ...protocol.decision import Reason
 from ...protocol.errors import Code, Refusal
 from ...protocol.records import Failure
-from ...protocol.routes import split_route
 from .strategies import MANUAL
 from .table import Plan
 

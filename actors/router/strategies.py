@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...protocol.config.policy import Rules
 from ...protocol.decision import Candidate, Exclusion
-from ...protocol.policy import Rules
 from ...protocol.values import Classification
 
 

@@ -6,11 +6,11 @@ from functools import lru_cache, partial
 
 from attrs import evolve, frozen
 
-from ...protocol.catalogue import Catalogue
+from ...protocol.config.catalogue import Catalogue
+from ...protocol.config.policy import ModelPolicy, Policy
+from ...protocol.config.routes import RouteNames
 from ...protocol.decision import Candidate, CandidateSet, Exclusion
-from ...protocol.limits import Limits, Rates
-from ...protocol.policy import ModelPolicy, Policy
-from ...protocol.routes import RouteNames
+from ...protocol.quota.limits import Limits, Rates
 from ...protocol.values import TaskType
 from .filters import Needs, allowed_routes, exclusion
 from .strategies import MANUAL, QUALITY_FIRST, Goal, rank

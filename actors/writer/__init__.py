@@ -20,12 +20,12 @@ from ...protocol.messages import (
     Stage,
     Wake,
 )
-from ...protocol.tally import NoRoom, TooFast
-from ...storage.admissions import Ruling, Verdict
+from ...protocol.quota.tally import NoRoom, TooFast
 from ...storage.batch import Batch, Receipt
-from ..actor import Actor
-from ..events import publish
-from ..faults import log
+from ...storage.tables.admissions import Ruling, Verdict
+from ..runtime.actor import Actor
+from ..runtime.events import publish
+from ..runtime.faults import log
 
 _RETRY_SECONDS = 0.25
 _CONFLICT = Refusal(Code.DECISION_CONFLICT, "a different decision is stored under this id")

@@ -9,15 +9,15 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args, get_ori
 
 from attrs import field, frozen
 
+from ..core.runtime import Runtime
 from ..protocol import codec
 from ..protocol.commands import Note
+from ..protocol.config.policy import Policy
+from ..protocol.config.schema import suggest
 from ..protocol.errors import Code, GovernorError
-from ..protocol.policy import Policy
 from ..protocol.records import Act
-from ..protocol.schema import suggest
 from ..protocol.values import ID_RULE, is_id
-from ..runtime import Runtime
-from ..storage import audit, policies
+from ..storage.tables import audit, policies
 
 P = ParamSpec("P")
 T = TypeVar("T")

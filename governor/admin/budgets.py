@@ -4,14 +4,14 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from ..budgets import describe
-from ..protocol import schema
 from ..protocol.commands import Refund, TopUp
-from ..protocol.credits import MAX_GRANTED_NANOS, NANOS, scaled
-from ..protocol.limits import SPANS, Budgets, Limits, shared_budgets, span_of
-from ..protocol.policy import Policy
-from ..storage.listings import Page
+from ..protocol.config import schema
+from ..protocol.config.policy import Policy
+from ..protocol.quota.limits import SPANS, Budgets, Limits, shared_budgets, span_of
+from ..protocol.quota.prices import MAX_GRANTED_NANOS, NANOS, scaled
+from ..storage.reports.listings import Page
 from .access import AUDIT, MANAGE, READ, invalid, needs
+from .balances import describe
 from .records import RecordMethods
 from .windows import PAGE_ROWS, check_ids, check_limit
 

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import orjson
 from attrs import frozen
 
-from ..protocol.credits import format_credits
-from ..storage.listings import Page, cursor_after
-from ..storage.sql import Db
+from ..protocol.quota.prices import format_credits
+from ..storage.backends.sql import Db
+from ..storage.reports.listings import Page, cursor_after
 
 FORMATS = ("csv", "json")
 MAX_ROWS = 10_000

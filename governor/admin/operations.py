@@ -8,14 +8,16 @@ from functools import partial
 
 from attrs import frozen
 
+from ..core.session import check_id
 from ..protocol.commands import Bind, Flush, Forget, Prune, Revoke
-from ..protocol.doubts import doubts
+from ..protocol.config.warnings import doubts
 from ..protocol.errors import GovernorError
 from ..protocol.host import Identity
 from ..protocol.records import OpenedSession
-from ..session import check_id
-from ..storage import files, policies, queries
-from ..storage.verify import Verification, verify
+from ..storage import files
+from ..storage.reports import queries
+from ..storage.reports.verify import Verification, verify
+from ..storage.tables import policies
 from .access import AUDIT, MANAGE, READ, Service, invalid, needs
 
 

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from ..config_file import load_config
-from ..protocol import edits
 from ..protocol.commands import ChangePolicy, RotateKey
-from ..protocol.credits import NANOS
-from ..protocol.limits import Balance, Limits
-from ..protocol.policy import Policy
+from ..protocol.config import edits
+from ..protocol.config.policy import Policy
+from ..protocol.quota.limits import Balance, Limits
+from ..protocol.quota.prices import NANOS
 from ..protocol.records import Act
-from ..storage import statistics
-from ..storage.listings import Page
+from ..storage.reports import statistics
+from ..storage.reports.listings import Page
 from .access import MANAGE, READ, Service, needs
+from .config_file import load_config
 from .windows import PAGE_ROWS, check_ids, check_limit
 
 

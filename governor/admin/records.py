@@ -6,10 +6,10 @@ from typing import Any
 
 import msgpack
 
-from ..protocol import edits
-from ..storage import listings, queries, statistics
-from ..storage.listings import Days, Page
-from ..storage.queries import Step
+from ..protocol.config import edits
+from ..storage.reports import listings, queries, statistics
+from ..storage.reports.listings import Days, Page
+from ..storage.reports.queries import Step
 from . import exports
 from .access import AUDIT, READ, Service, invalid, needs
 from .windows import (

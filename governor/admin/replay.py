@@ -9,21 +9,21 @@ from ..actors.quota.holds import hold_for
 from ..actors.quota.obstacles import get_round
 from ..actors.router.decide import Moment, decide
 from ..actors.router.table import Table
-from ..protocol.catalogue import Catalogue, ModelInfo
 from ..protocol.circuits import Circuits
-from ..protocol.credits import NANOS
+from ..protocol.config.catalogue import Catalogue, ModelInfo
+from ..protocol.config.policy import Policy
+from ..protocol.config.routes import is_within, split_route
 from ..protocol.decision import Candidate, CandidateSet, Exclusion
 from ..protocol.errors import Refusal
-from ..protocol.limits import Balance, Hold, counted_toward
 from ..protocol.messages import Admit, Classified, Proposal
-from ..protocol.policy import Policy
+from ..protocol.quota.limits import Balance, Hold, counted_toward
+from ..protocol.quota.prices import NANOS
+from ..protocol.quota.tally import NoRoom, Rate, Tally, TooFast
 from ..protocol.records import SessionState
-from ..protocol.routes import is_within, split_route
-from ..protocol.tally import NoRoom, Rate, Tally, TooFast
 from ..protocol.values import AUTO, Classification, Prompt
-from ..storage import queries
-from ..storage.listings import Days
-from ..storage.sql import Db
+from ..storage.backends.sql import Db
+from ..storage.reports import queries
+from ..storage.reports.listings import Days
 
 _LISTED_USERS = 50
 _NO_REPLY: Any = None

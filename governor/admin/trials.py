@@ -6,15 +6,15 @@ from typing import Any
 
 from ..actors.router.decide import Moment
 from ..actors.router.table import Table
-from ..config_file import load_config
-from ..protocol import edits
-from ..protocol.limits import Hold
+from ..protocol.config import edits
 from ..protocol.messages import Proposal
-from ..protocol.tally import NoRoom, TooFast
+from ..protocol.quota.limits import Hold
+from ..protocol.quota.tally import NoRoom, TooFast
 from ..protocol.values import AUTO, Prompt
-from ..storage import accounts
-from ..storage.sql import Db
+from ..storage.backends.sql import Db
+from ..storage.tables import accounts
 from .access import READ, Service, invalid, needs
+from .config_file import load_config
 from .replay import asking, replay, trial
 from .windows import check_ids, check_limit, days_of
 

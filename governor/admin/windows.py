@@ -3,9 +3,9 @@
 import re
 from datetime import date, timedelta
 
-from ..protocol.policy import Policy
+from ..protocol.config.policy import Policy
 from ..protocol.values import ID_RULE, is_id
-from ..storage.listings import Days
+from ..storage.reports.listings import Days
 from .access import invalid
 
 PAGE_ROWS, MAX_PAGE_ROWS = 50, 200

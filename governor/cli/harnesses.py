@@ -31,8 +31,8 @@ def serve(
 
     import uvloop
 
-    from ..config_file import load_config
-    from ..governor import Governor, open_governor
+    from ..admin.config_file import load_config
+    from ..core.governor import Governor, open_governor
     from ..protocol.host import Harness
     from ..sidecar import serve_socket, serve_stdio
 

@@ -67,9 +67,10 @@ def migrate(
     from rich.console import Console
     from rich.progress import Progress
 
-    from ..config_file import load_config
-    from ..storage import location, transfer
-    from ..storage.sqlite import SqliteStore
+    from ..admin.config_file import load_config
+    from ..storage import transfer
+    from ..storage.backends import location
+    from ..storage.backends.sqlite import SqliteStore
 
     with reporting_errors(), Progress(console=Console(stderr=True), transient=True) as bar:
         storage = load_config(config_path(config, database) or {}).settings.storage
@@ -106,8 +107,8 @@ def console(
     import threading
     import webbrowser
 
-    from ..config_file import load_config
-    from ..storage.location import local_path
+    from ..admin.config_file import load_config
+    from ..storage.backends.location import local_path
 
     with needing("console"):
         from ..web.local import serve

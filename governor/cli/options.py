@@ -65,7 +65,7 @@ def with_admin(
 ) -> T:
     import anyio
 
-    from ..governor import open_admin
+    from ..core.governor import open_admin
 
     async def main() -> T:
         file = config_path(config, database)
@@ -85,8 +85,8 @@ def ask(config: Path | None, database: str | None, method: str, /, **arguments: 
 
 def _path_of(key: str) -> list[str]:
     """A model's or a user's name may have dots, so it runs up to the first key that can follow."""
-    from ..protocol.policy import ModelPolicy, UserPolicy
-    from ..protocol.schema import readers_of
+    from ..protocol.config.policy import ModelPolicy, UserPolicy
+    from ..protocol.config.schema import readers_of
 
     table, *parts = key.split(".")
     if table.lower() not in ("models", "users", "groups") or len(parts) < 2:
@@ -98,7 +98,7 @@ def _path_of(key: str) -> list[str]:
 
 def patch_of(changes: list[str] | None) -> dict[str, Any]:
     """`a.b=1` is `{a: {b: 1}}`. A value is YAML, and an empty one is the default."""
-    from ..config_file import parse_yaml
+    from ..admin.config_file import parse_yaml
 
     patch: dict[str, Any] = {}
     with reporting_errors():

@@ -46,8 +46,8 @@ def _change(
         fail(f"{taken.pop()} is not a key that --set can change")
 
     async def change(admin: "Admin") -> int:
-        from ..protocol.doubts import doubts
-        from ..protocol.schema import suggest
+        from ..protocol.config.schema import suggest
+        from ..protocol.config.warnings import doubts
 
         before, method = await admin._policy(), f"{'remove' if remove else 'update'}_{kind}"
         now: int = await getattr(admin, method)(*name, expected_revision=revision, **patch)

@@ -113,8 +113,8 @@ def whatif(
     as_json: Json = False,
 ) -> None:
     """Estimate what another policy would have done. Nothing is changed."""
-    from ..config_file import load_config
-    from ..protocol.edits import export
+    from ..admin.config_file import load_config
+    from ..protocol.config.edits import export
     from . import views
 
     if proposal is None and not changes:

@@ -53,9 +53,9 @@ def init(config: ConfigFile = DEFAULT_CONFIG) -> None:
 @commands.command()
 def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Check a config file, and list every problem in it."""
-    from ..governor import check_config
-    from ..protocol.catalogue import Catalogue
-    from ..protocol.doubts import doubts
+    from ..core.governor import check_config
+    from ..protocol.config.catalogue import Catalogue
+    from ..protocol.config.warnings import doubts
 
     with reporting_errors():
         policy = check_config(config).policy

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..protocol.credits import NANOS, PPM
+from ..protocol.quota.prices import NANOS, PPM
 from .output import printable, say
 
 Json = Mapping[str, Any]

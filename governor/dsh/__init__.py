@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 import yaml
 
-from ..config_file import load_config
+from ..admin.config_file import load_config
 from ..protocol.errors import Code, GovernorError
 from ..protocol.values import check_count
 from ..storage.files import expanded, make_private_directory

@@ -11,9 +11,9 @@ with needing("anthropic"):
     from anthropic.resources.messages import AsyncMessages, Messages
 
 from .. import blocking
-from ..attempt import Attempt
+from ..core.attempt import Attempt
+from ..core.session import Session
 from ..protocol.host import AuxiliaryCall, Complete
-from ..session import Session
 from . import sdk
 from .apis import anthropic_messages
 from .blocking_stream import BlockingStream

@@ -9,7 +9,7 @@ from typing import Any, Generic, Self
 import anyio
 
 from ..blocking import drive
-from ..portal import Portal
+from ..blocking.portal import Portal
 from .streaming import E, Opener, Relay
 
 

@@ -4,9 +4,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import TypeVar
 
-from ..governor import Governor
-from ..protocol.routes import split_route
-from ..session import Session
+from ..core.governor import Governor
+from ..core.session import Session
+from ..protocol.config.routes import split_route
 
 M = TypeVar("M")
 

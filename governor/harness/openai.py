@@ -12,9 +12,9 @@ with needing("openai"):
     from openai.resources.responses import AsyncResponses, Responses
 
 from .. import blocking
-from ..attempt import Attempt
+from ..core.attempt import Attempt
+from ..core.session import Session
 from ..protocol.host import AuxiliaryCall, Complete
-from ..session import Session
 from . import sdk
 from .apis import Api, chat, responses
 from .blocking_stream import BlockingStream

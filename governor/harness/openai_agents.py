@@ -14,8 +14,8 @@ with needing("openai-agents"):
     from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
     from agents.items import ModelResponse
 
+from ..core.session import Session
 from ..protocol.errors import rival_owner
-from ..session import Session
 from . import openai
 from .apis import Body
 

@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 from attrs import frozen
 
 from .. import blocking
-from ..attempt import Attempt
 from ..blocking import drive
+from ..core.attempt import Attempt
+from ..core.session import Session
 from ..protocol.host import AuxiliaryCall
-from ..session import Session
 from .apis import Api, Body
 from .blocking_stream import BlockingStream
 from .messages import check_extra_body

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 import anyio
 
-from ..attempt import Attempt
+from ..core.attempt import Attempt
 
 E = TypeVar("E")
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..attempt import Attempt
+from ..core.attempt import Attempt
 from ..protocol import wire
+from ..protocol.config.routes import split_route
 from ..protocol.errors import ProviderError
-from ..protocol.routes import split_route
 
 
 class Left(BaseException):

@@ -6,9 +6,9 @@ from typing import Any
 
 from attrs import evolve
 
-from ..attempt import Attempt
+from ..core.attempt import Attempt
 from ..protocol import codec, wire
-from ..protocol.catalogue import ModelInfo
+from ..protocol.config.catalogue import ModelInfo
 from ..protocol.decision import Decision
 from ..protocol.host import AuxiliaryCall, Harness
 from . import attempts

@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from itertools import count
 from typing import Any
 
-from ..actors.faults import log_fault
-from ..governor import Governor
+from ..actors.runtime.faults import log_fault
+from ..core.governor import Governor
 from ..protocol import wire
 from ..protocol.errors import Code, GovernorError
 from ..protocol.host import Harness

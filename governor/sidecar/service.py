@@ -10,13 +10,13 @@ import orjson
 from attrs import evolve
 
 from ..admin.access import METHODS
-from ..attempt import Attempt
-from ..console_files import CONSOLE_FILES, console_file
-from ..governor import Governor
+from ..core.attempt import Attempt
+from ..core.governor import Governor
+from ..core.session import Session
 from ..protocol import codec, wire
 from ..protocol.errors import Code, GovernorError, ProviderError
-from ..remote import arguments_of, error_reply
-from ..session import Session
+from ..web.console_files import CONSOLE_FILES, console_file
+from ..web.remote import arguments_of, error_reply
 from . import attempts
 
 Flight = tuple[Attempt, asyncio.Future[wire.Settle]]

@@ -2,9 +2,9 @@
 
 from opentelemetry import metrics, trace
 
-from ..actors.events import Subscription
+from ..actors.runtime.events import Subscription
+from ..protocol.config.routes import split_route
 from ..protocol.events import UsageEvent
-from ..protocol.routes import split_route
 
 
 async def export(

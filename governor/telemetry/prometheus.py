@@ -4,9 +4,9 @@ from functools import cache, partial
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
-from ..actors.events import Subscription
-from ..protocol.credits import NANOS
+from ..actors.runtime.events import Subscription
 from ..protocol.events import BreakerEvent, DecisionEvent, UsageEvent
+from ..protocol.quota.prices import NANOS
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _BUCKETS = ("input", "output", "cache_read", "cache_write")

@@ -13,13 +13,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..actors.faults import log_fault
+from ..actors.runtime.faults import log_fault
 from ..admin import Admin, Principal
 from ..admin.access import METHODS
-from ..console_files import console_file
 from ..protocol.errors import Code, GovernorError
-from ..remote import MAX_BODY_BYTES, Rejected, arguments_of, error_reply
 from . import openapi
+from .console_files import console_file
+from .remote import MAX_BODY_BYTES, Rejected, arguments_of, error_reply
 
 Resolver = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 

@@ -16,10 +16,10 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from ..admin import Admin, Principal
-from ..protocol.config import CompatApiSettings, is_loopback
+from ..protocol.config.settings import CompatApiSettings, is_loopback
 from ..protocol.errors import Code, GovernorError
-from ..remote import error_reply
 from .app import create_app
+from .remote import error_reply
 
 _MIN_TOKEN_CHARACTERS = 32
 

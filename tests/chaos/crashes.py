@@ -4,15 +4,13 @@ import random
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import anyio
+from support import TESTS
 
 from llm_governor.simulator import Reply, Simulator
 
 from .judge import settled_rows
-
-TESTS = Path(__file__).parent.parent
 
 
 def victim(scene, world, *arguments):

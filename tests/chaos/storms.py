@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import anyio
 
-from llm_governor.actors.actor import Actor
+from llm_governor.actors.runtime.actor import Actor
 
 from .judge import ROOMY, Provider
 

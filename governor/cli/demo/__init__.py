@@ -12,11 +12,11 @@ import openai
 from rich.console import Console
 from rich.progress import Progress
 
-from ...config_file import load_config
-from ...governor import open_governor
+from ...admin.config_file import load_config
+from ...core.governor import open_governor
 from ...harness.openai import govern
+from ...protocol.config.routes import split_route
 from ...protocol.errors import GovernorError
-from ...protocol.routes import split_route
 from ...simulator import Reply, Simulator
 from ...storage.files import make_private_directory
 from ..output import FAILED, fail

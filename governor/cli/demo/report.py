@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...protocol.credits import NANOS
-from ...storage.queries import Step
+from ...protocol.quota.prices import NANOS
+from ...storage.reports.queries import Step
 from ..output import printable
 
 _TOKENS = "input_tokens + output_tokens + cache_read_tokens + cache_write_tokens"

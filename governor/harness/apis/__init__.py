@@ -6,7 +6,7 @@ Each module has the members of `Api`. None imports an SDK.
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from ...attempt import Attempt
+from ...core.attempt import Attempt
 from ...protocol.errors import ProviderError
 from ...protocol.values import Usage
 from ..messages import Conversation, field

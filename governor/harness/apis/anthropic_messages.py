@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...attempt import Attempt
+from ...core.attempt import Attempt
 from ...protocol.values import Usage
 from ..messages import Conversation, field, tie_of
 from . import Body, conclude, cut_short

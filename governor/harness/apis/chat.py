@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...attempt import Attempt
+from ...core.attempt import Attempt
 from ..messages import Conversation, chat_ties, field
 from . import Body, conclude, cut_short, openai_usage
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...attempt import Attempt
-from ...failures import known_failure
+from ...core.attempt import Attempt
+from ...providers.failures import known_failure
 from ..messages import Conversation, field, tie_of
 from . import Body, conclude, cut_short, openai_usage
 

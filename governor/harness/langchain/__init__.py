@@ -19,11 +19,11 @@ with needing("langchain"):
     from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from ...attempt import Attempt
-from ...governor import Governor
+from ...core.attempt import Attempt
+from ...core.governor import Governor
+from ...core.request import Request
+from ...core.session import Session
 from ...protocol.errors import rival_owner
-from ...request import Request
-from ...session import Session
 from ..callers import Callers, by_route, lower
 from ..messages import Conversation, check_extra_body, field
 from ..streaming import Stream

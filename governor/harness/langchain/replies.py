@@ -9,9 +9,9 @@ from langchain_core.messages import BaseMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from ...attempt import Attempt
-from ...failures import is_transient, known_failure
+from ...core.attempt import Attempt
 from ...protocol.values import Usage
+from ...providers.failures import is_transient, known_failure
 from ..apis import conclude, cut_short, openai_usage, usage_including_cache
 from ..messages import field, tie_of
 

@@ -22,10 +22,10 @@ with needing("pydantic-ai"):
     from pydantic_ai.models.fallback import FallbackModel
     from pydantic_ai.models.wrapper import WrapperModel
 
-from ...attempt import Attempt
-from ...governor import Governor
+from ...core.attempt import Attempt
+from ...core.governor import Governor
+from ...core.session import Session
 from ...protocol.errors import GovernorError, rival_owner
-from ...session import Session
 from ..callers import Callers, by_route, lower
 from ..messages import Conversation, check_extra_body
 from .history import plain, server_state

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import StreamedResponse
 
-from ...attempt import Attempt
+from ...core.attempt import Attempt
 from ...protocol.values import Usage
 from ..apis import conclude, cut_short, usage_including_cache
 from ..streaming import opening

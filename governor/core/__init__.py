@@ -1,0 +1,1 @@
+"""What a host calls: the governor, its sessions, and the attempt loop."""

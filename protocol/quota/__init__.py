@@ -1,0 +1,1 @@
+"""Every limit's rules, as pure functions. The quota actor, the commit and what-if share them."""

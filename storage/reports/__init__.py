@@ -1,0 +1,1 @@
+"""Reads that span many rows: listings, statistics, daily totals and verification."""

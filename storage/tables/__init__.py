@@ -1,0 +1,1 @@
+"""A module for each table, with its SQL and the encoding of its rows."""
