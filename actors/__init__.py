@@ -1,1 +1,1 @@
-"""The supervisor and the six actors."""
+"""The six actors, their supervisor, and `system`, which connects them."""

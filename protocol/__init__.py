@@ -1,1 +1,1 @@
-"""Messages, records, the config schema, error codes and credit arithmetic. No I/O."""
+"""What the other layers share: values, messages, the config and the pure rules. No I/O."""

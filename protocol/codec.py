@@ -10,6 +10,8 @@ import msgpack
 import orjson
 from cattrs import Converter
 
+from .canonical import weights_from, weights_text
+from .quota.prices import TokenWeights
 from .values import plain_number
 
 T = TypeVar("T")
@@ -25,6 +27,8 @@ _converter.register_unstructure_hook(Decimal, _decimal_text)
 _converter.register_structure_hook(Decimal, lambda text, _: Decimal(text))
 _converter.register_unstructure_hook(float, plain_number)
 _converter.register_structure_hook(float, lambda number, _: plain_number(number))
+_converter.register_unstructure_hook(TokenWeights, weights_text)
+_converter.register_structure_hook(TokenWeights, lambda text, _: weights_from(text))
 
 
 def plain(record: object) -> Any:
@@ -49,7 +53,8 @@ def digest(document: object) -> str:
     return sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
-def tie_key(token: str) -> str:
+def affinity_key(token: str) -> str:
+    """What is stored of a response id or a signature."""
     return sha256(token.encode(errors="replace")).hexdigest()[:32]
 
 

@@ -1,141 +1,156 @@
-"""What the writer is asked to commit, besides decisions and charges."""
+"""What a commit can be asked to do, besides storing decisions and charges.
 
-from collections.abc import Callable
+Each is plain data, since it crosses to the ledger worker. `Command[T]` is answered with a `T`.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, Generic, TypeVar
 
 from attrs import frozen
 
-from .config.policy import Policy
-from .decision import Decision
-from .errors import Refusal
-from .host import Identity
-from .messages import Proposal, Question, Reservation, Settle, Wake
+from .config.edits import Change
+from .quota.accounts import BudgetKind
+from .quota.periods import Span
 from .quota.tasks import TaskChoice, TaskKey
-from .records import Act, OpenedSession, SessionState
+from .records import AttemptKey
+from .sessions import OpenedSession, Opening, SessionState
 from .values import Classification
 
+T_co = TypeVar("T_co", covariant=True)
+
 
 @frozen
-class Bind(Question[OpenedSession]):
-    """Store a new session, or resume one. With no `identity`, a stored binding stands."""
+class AuditEntry:
+    actor: str
+    action: str
+    target: str
 
+
+class Command(Generic[T_co]):
+    __slots__ = ()
+
+    is_idempotent: ClassVar[bool] = False
+    """If not, its answer is stored with it, so that sending it again does not repeat it."""
+    is_exclusive: ClassVar[bool] = True
+    """Whether it must bind every commit after it, as an administrator's change does."""
+
+
+class Routine(Command[T_co]):
+    """A part of serving calls, which may run twice and beside other hosts' commits."""
+
+    __slots__ = ()
+    is_idempotent = True
+    is_exclusive = False
+
+
+@frozen
+class Bind(Routine[OpenedSession]):
+    """Store a new session, or resume one."""
+
+    opening: Opening
+
+
+@frozen
+class AdminBind(Command[None]):
+    audit: AuditEntry
+    opening: Opening
+
+
+@frozen
+class Select(Command[SessionState]):
     session_id: str
-    identity: Identity | None
-    default_user: str | None = None
-    parent: str | None = None
-    fork: bool = False
-    act: Act | None = None  # set when an administrator binds
-
-
-@frozen
-class Revoke(Question[int]):
-    """End the binding of the act's target: a session and its descendants, or a user's sessions."""
-
-    act: Act
-    of_user: bool
-
-
-@frozen
-class Select(Question[SessionState]):
-    session_id: str
-    resolve: Callable[[Policy], str | Refusal | None]  # to a route, or None for Auto
+    route: str | None  # None selects Auto
     expected_revision: int | None
 
+    is_exclusive = False
+
 
 @frozen
-class SetTask(Question[SessionState]):
+class SetTask(Routine[SessionState]):
     session_id: str
     choice: TaskChoice
 
 
 @frozen
-class ResetTask(Question[None]):
+class ResetTask(Routine[None]):
     key: TaskKey
     generation: str
 
 
 @frozen(weakref_slot=False)
-class Confirm(Question[None]):
+class Confirm(Routine[None]):
     """The conversation's log has this pending decision."""
 
-    decision: Decision
+    key: AttemptKey
 
 
 @frozen
-class Remember(Question[None]):
+class CacheClassification(Routine[None]):
     key: str
     classification: Classification
     expires_at: int
 
 
 @frozen
-class RotateKey(Question[Policy]):
-    act: Act
+class Flush(Routine[None]):
+    """Test that a write succeeds, and settle whatever was left unsettled."""
 
 
 @frozen
-class ChangePolicy(Question[Policy]):
-    """`edit` is a pure function, applied to the newest policy inside the transaction."""
+class AuditRead(Command[bool]):
+    """Audit a read, and fold new rows into the daily totals. Answers whether more are left."""
 
-    edit: Callable[[Policy], Policy]
-    expected_revision: int | None
-    act: Act
-    imported: str | None = None  # the fingerprint of the config that this imports
+    audit: AuditEntry | None
+    needs_totals: bool  # then it waits for any other host that is folding them
+
+    is_exclusive = False
 
 
 @frozen
-class TopUp(Question[None]):
-    act: Act
+class Revoke(Command[int]):
+    """End the binding of the entry's target: a session and its descendants, or a user's."""
+
+    audit: AuditEntry
+    of_user: bool
+
+
+@frozen
+class ChangePolicy(Command[int | None]):
+    """Answers with the new revision, or with None if the policy is no longer at `stamp`."""
+
+    audit: AuditEntry
+    stamp: int
+    changes: Sequence[Change]
+    fingerprint: str | None = None  # of the config that this imports
+
+
+@frozen
+class RotateKey(Command[int]):
+    audit: AuditEntry
+
+
+@frozen(kw_only=True)
+class TopUp(Command[None]):
+    audit: AuditEntry
     reason: str | None
-    owner: tuple[str, str]
-    span: str
+    kind: BudgetKind
+    name: str
+    span: Span
     nanos: int
 
 
 @frozen
-class Refund(Question[int]):
-    act: Act
+class Refund(Command[int]):
+    audit: AuditEntry
     reason: str | None
     request_id: str
 
 
 @frozen
-class Note(Question[bool]):
-    """Audit a read, and fold rows into the daily totals. The answer: more are left to fold."""
-
-    act: Act | None
+class Forget(Command[None]):
+    audit: AuditEntry
 
 
 @frozen
-class Forget(Question[None]):
-    act: Act
-
-
-@frozen
-class Prune(Question[dict[str, int]]):
+class Prune(Command[dict[str, int]]):
     """Delete one batch of what retention no longer keeps."""
-
-
-@frozen
-class Flush(Question[None]):
-    """Store the kept rows, reclaim dead processes' holds, and test that a write succeeds."""
-
-
-Command = (
-    Bind
-    | Revoke
-    | Select
-    | SetTask
-    | ResetTask
-    | Confirm
-    | Remember
-    | RotateKey
-    | ChangePolicy
-    | TopUp
-    | Refund
-    | Note
-    | Forget
-    | Prune
-    | Flush
-)
-
-ToWriter = Reservation | Proposal | Settle | Wake | Command  # a bare proposal is a refusal

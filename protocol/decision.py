@@ -1,15 +1,14 @@
 """The immutable record of why an attempt got its route, or why a request was refused."""
 
-from collections.abc import Mapping, Sequence
-from hashlib import sha256
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, Literal
 
-import orjson
 from attrs import field, fields, frozen
 
-from . import codec
-from .quota.prices import price, weigh
+from . import canonical, codec
+from .quota.accounts import Limit
+from .quota.prices import EQUAL_WEIGHTS, TokenWeights, price, weigh
 from .values import Classification, Complexity, Mode, TaskType
 
 # With ids of at most 256 bytes, these also keep a decision under 64 KiB.
@@ -34,19 +33,23 @@ Reason = Literal[
 
 @frozen
 class Candidate:
+    """A route that passed the filter, with its score for the task and its price."""
+
     route: str
     quality: float | None
     multiplier_ppm: int
-    weights: str = ""
+    weights: TokenWeights = EQUAL_WEIGHTS
 
 
 @frozen
 class Exclusion:
+    """A route that was left out, and the first reason why."""
+
     route: str
     reason: Reason
 
 
-@frozen
+@frozen(kw_only=True)
 class Ranking:
     """Who was in the running, best first, and who was not. A cut list keeps count and digest."""
 
@@ -60,11 +63,10 @@ class Ranking:
 
 @frozen
 class CandidateSet:
-    """A ranking as it is stored: once, however many decisions refer to its digest."""
+    """A ranking with its digest. It is stored once, however many decisions refer to it."""
 
-    ranking: Ranking
+    ranking: Ranking = field(eq=False)
     digest: str
-    body: bytes = field(repr=False)
 
     @classmethod
     def of(cls, candidates: Sequence[Candidate], exclusions: Sequence[Exclusion]) -> "CandidateSet":
@@ -72,23 +74,19 @@ class CandidateSet:
             return codec.digest(codec.plain(list(whole))) if len(whole) > most else None
 
         ranking = Ranking(
-            tuple(candidates[:MAX_CANDIDATES]),
-            tuple(exclusions[:MAX_EXCLUSIONS]),
-            len(candidates),
-            len(exclusions),
-            digest_if_cut(candidates, MAX_CANDIDATES),
-            digest_if_cut(exclusions, MAX_EXCLUSIONS),
+            candidates=tuple(candidates[:MAX_CANDIDATES]),
+            exclusions=tuple(exclusions[:MAX_EXCLUSIONS]),
+            candidate_count=len(candidates),
+            exclusion_count=len(exclusions),
+            candidates_digest=digest_if_cut(candidates, MAX_CANDIDATES),
+            exclusions_digest=digest_if_cut(exclusions, MAX_EXCLUSIONS),
         )
-        return cls(ranking, codec.digest(codec.plain(ranking)), codec.pack(ranking))
-
-    @classmethod
-    def load(cls, digest: str, body: bytes) -> "CandidateSet":
-        return cls(codec.unpack(body, Ranking), digest, body)
+        return cls(ranking, codec.digest(codec.plain(ranking)))
 
 
-@frozen(weakref_slot=False)
+@frozen(kw_only=True, weakref_slot=False)
 class Decision:
-    """Its fields are the core columns of `routing_decisions`. It never holds prompt text."""
+    """Why an attempt got its route, or why a request was refused. It never holds prompt text."""
 
     request_id: str
     fallback_index: int
@@ -111,97 +109,102 @@ class Decision:
     classifier_source: str
     classifier_reason: str | None
     context_tokens: int
-    images: int
-    tools: int
+    images: bool
+    tools: bool
     minimum_quality: float | None
     route_id: str | None
     error_code: str | None
     multiplier_ppm: int
-    weights: str
+    weights: TokenWeights
     tokens_per_credit: int
     quality: float | None
     baseline_ppm: int  # of the route that Quality First would have chosen
-    baseline_weights: str
+    baseline_weights: TokenWeights
     baseline_quality: float | None
     max_output_tokens: int | None
-    limits: str  # what it counts toward besides its user's month, between tabs
+    limits: tuple[Limit, ...]  # what it counts toward besides its user's month
     stopped_by: str  # the limit that refused it or changed its route
     task_scope: str | None
-    finalize: int  # 1 if its task is exhausted
+    finalize: bool  # its task is exhausted
     causes: tuple[str, ...]
     changed_fields: tuple[str, ...]
     candidate_set: CandidateSet
 
     @property
     def id(self) -> str:
+        """`request_id:fallback_index`."""
         return f"{self.request_id}:{self.fallback_index}"
-
-    def cost(self, counts: Sequence[int]) -> int:
-        """The nanos for these four token counts, at this decision's rates."""
-        return price(weigh(counts, self.weights), self.multiplier_ppm, self.tokens_per_credit)
 
     @property
     def trigger(self) -> str:
+        """The first of `causes`."""
         return self.causes[0]
 
     @property
     def classification(self) -> Classification:
+        """What the classifier made of the prompt."""
         return Classification(
-            self.task_type,
-            self.complexity,
-            self.difficulty,
-            self.confidence,
-            self.classifier_source,
-            self.classifier_reason,
+            task_type=self.task_type,
+            complexity=self.complexity,
+            difficulty=self.difficulty,
+            confidence=self.confidence,
+            source=self.classifier_source,
+            reason=self.classifier_reason,
         )
 
     @property
     def candidates(self) -> tuple[Candidate, ...]:
+        """The routes that were in the running, best first."""
         return self.candidate_set.ranking.candidates
 
     @property
     def exclusions(self) -> tuple[Exclusion, ...]:
+        """The routes that were not, each with its reason."""
         return self.candidate_set.ranking.exclusions
 
     @property
     def decision_hash(self) -> str:
-        return hash_row(self.row())
+        """The SHA-256 of the canonical form."""
+        return canonical.hash_row(dict(zip(FIELDS, self.canonical_values(), strict=True)))
+
+    def cost(self, counts: Sequence[int]) -> int:
+        """The nanos for `Usage.counts`, at this decision's rates."""
+        return price(weigh(counts, self.weights), self.multiplier_ppm, self.tokens_per_credit)
+
+    def baseline_cost(self, counts: Sequence[int]) -> int:
+        """The same, on the route that Quality First would have chosen."""
+        weighted = weigh(counts, self.baseline_weights)
+        return price(weighted, self.baseline_ppm, self.tokens_per_credit)
+
+    def canonical_values(self) -> list[Any]:
+        """Each of `FIELDS`, as the canonical form spells it."""
+        values = list(_values(self))
+        for position, spell in _SPELLINGS:
+            values[position] = spell(values[position])
+        return values
 
     def document(self) -> dict[str, Any]:
-        """For people and other programs to read."""
+        """As JSON-like data, for people and other programs to read."""
+        row = dict(zip(FIELDS, self.canonical_values(), strict=True))
+        del row["candidate_set"]
         return {
             "id": self.id,
-            **{column: getattr(self, column) for column in CORE_COLUMNS[:-1]},
+            **row,
+            "causes": self.causes,
+            "changed_fields": self.changed_fields,
             **codec.plain(self.candidate_set.ranking),
             "trigger": self.trigger,
             "decision_hash": self.decision_hash,
         }
 
-    def row(self) -> tuple[Any, ...]:
-        """The values of `CORE_COLUMNS`."""
-        return (
-            *_scalars(self),
-            ",".join(self.causes),
-            ",".join(self.changed_fields),
-            self.candidate_set.digest,
-        )
 
-    @classmethod
-    def from_row(cls, row: Mapping[str, Any], ranking_body: bytes) -> "Decision":
-        values = {column: row[column] for column in CORE_COLUMNS}
-        for column in ("causes", "changed_fields"):
-            values[column] = tuple(filter(None, row[column].split(",")))
-        values["candidate_set"] = CandidateSet.load(row["candidate_set"], ranking_body)
-        return cls(**values)
-
-
-CORE_COLUMNS: tuple[str, ...] = tuple(column.name for column in fields(Decision))
-_SORTED_KEYS = dict.fromkeys(sorted(CORE_COLUMNS))
-_scalars = attrgetter(*CORE_COLUMNS[:-3])
-
-
-def hash_row(row: Sequence[Any]) -> str:
-    # Sorted once here, not by the encoder for each row.
-    document = _SORTED_KEYS.copy()
-    document.update(zip(CORE_COLUMNS, row))  # noqa: B905
-    return sha256(orjson.dumps(document)).hexdigest()
+FIELDS: tuple[str, ...] = tuple(each.name for each in fields(Decision))
+_values = attrgetter(*FIELDS)
+_SPELL: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("images", "tools", "finalize"), int),
+    **dict.fromkeys(("weights", "baseline_weights"), canonical.weights_text),
+    **dict.fromkeys(("causes", "changed_fields"), ",".join),
+    "limits": canonical.limits_text,
+    "candidate_set": attrgetter("digest"),
+}
+_SPELLINGS = [(FIELDS.index(name), spell) for name, spell in _SPELL.items()]

@@ -41,7 +41,11 @@ class Code(StrEnum):
 
 
 class GovernorError(Exception):
-    """A refusal. It never holds a prompt, a credential or a provider's words."""
+    """A refusal. It never holds a prompt, a credential or a provider's words.
+
+    It has a `code`, a `message`, the `request_id` if there was a request, and `retry_after` in
+    seconds if waiting may help.
+    """
 
     def __init__(
         self,
@@ -83,6 +87,13 @@ class Refusal:
         return GovernorError(
             self.code, self.message, request_id=request_id, retry_after=self.retry_after
         )
+
+
+CLOSING = Refusal(Code.GOVERNOR_UNAVAILABLE, "the governor is closing or closed")
+INHERITED = Refusal(
+    Code.GOVERNOR_UNAVAILABLE,
+    "this governor belongs to the process that this one was forked from; open another here",
+)
 
 
 class ProviderError(Exception):

@@ -45,23 +45,31 @@ class Identity:
 
 
 class IdentityProvider(Protocol):
+    """Checks a caller's credentials."""
+
     def identify(self, headers: Mapping[str, str], peer: str | None) -> Answer[Identity | None]:
         """Who is calling, or None without credentials. Header names are in lower case."""
 
 
 class TaskClassifier(Protocol):
+    """Says what kind of work a prompt asks for."""
+
     def classify(self, prompt: Prompt) -> Answer[Classification | None]:
         """None, or a low confidence, leaves the prompt to the built-in stages."""
 
 
 @frozen
 class RoutingContext:
+    """What a `RoutingStrategy` is told about the request."""
+
     user_id: str
     session_id: str
     classification: Classification
 
 
 class RoutingStrategy(Protocol):
+    """Ranks the routes that passed the filter."""
+
     def rank(
         self, candidates: Sequence[Candidate], context: RoutingContext
     ) -> Answer[Sequence[Candidate]]:
@@ -69,12 +77,16 @@ class RoutingStrategy(Protocol):
 
 
 class ModelQualityProvider(Protocol):
+    """Gives the models' quality scores."""
+
     def quality(self, task_type: TaskType) -> Answer[Mapping[str, float]]:
         """Scores from 0 to 100 by route, in place of the configured ones."""
 
 
 @frozen(kw_only=True)
 class Extensions:
+    """The host's own parts, each in place of a built-in one."""
+
     identity: IdentityProvider | None = None
     classifier: TaskClassifier | None = None
     strategy: RoutingStrategy | None = None
@@ -96,6 +108,8 @@ Complete = Callable[[Any, AuxiliaryCall], Answer[str]]
 
 @frozen(kw_only=True)
 class Harness:
+    """What the agent harness around the governor can do for it. Each part is optional."""
+
     catalogue: Callable[[], Answer[Mapping[str, Iterable[str | ModelInfo]]]] | None = None
     """The live providers, each with its models."""
     complete: Complete | None = None

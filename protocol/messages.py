@@ -2,7 +2,7 @@
 
 An attempt travels one way, and only the writer answers the caller:
 
-    Admit -> identity -> classifier -> Classified -> router -> Proposal -> quota
+    Admit -> identity -> classifier -> router -> Proposed -> quota
           -> Reservation -> breaker -> writer -> Grant
 
 A stage that finds the request out of date sends it back to the start, to be checked afresh.
@@ -11,28 +11,36 @@ A stage that finds the request out of date sends it back to the start, to be che
 from collections.abc import Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 
+from .commands import Command
 from .config.policy import Policy
 from .decision import Decision
 from .errors import Refusal
-from .host import Complete
-from .quota.limits import Account, Balance, Hold, Limits, Rates
-from .quota.tally import NoRoom, TooFast
-from .records import Charge, Failure, OpenedSession, SessionState
-from .values import AUTO, UNKNOWN, Classification, Mode, Prompt
+from .host import AuxiliaryCall
+from .quota.accounts import Account, Balance
+from .quota.holds import Hold
+from .quota.tally import Stop
+from .records import Charge, Failure
+from .request import AttemptRequest, Findings, Proposal
+from .sessions import OpenedSession, SessionState
+from .values import Classification, Prompt
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
 
 
-class Reply(Protocol[T_contra]):
+class Sender(Protocol[T_contra]):
+    """The sending end of a mailbox, which is all that one actor knows of another."""
+
+    def send(self, message: T_contra, /) -> None: ...
+
+
+class Reply(Sender[T_contra], Protocol):
     """Where a message's answer goes. Only the first answer counts."""
 
     @property
     def abandoned(self) -> bool: ...
-
-    def send(self, value: T_contra) -> None: ...
 
     def fail(self, error: Exception) -> None: ...
 
@@ -54,132 +62,61 @@ class Question(Message, Generic[T]):
         self.reply.fail(refusal.error())
 
 
-@frozen
-class Retry:
-    """What a request carries from a failed attempt to the next."""
-
-    policy: Policy  # the revision that ranks and prices the whole request
-    failure: Failure
-    excluded: frozenset[str]
-    same_route: str | None = None
-    same_route_count: int = 0
-    delay: float = 0
-    give_up: Refusal | None = None
-
-
-@frozen
-class Errand:
-    """A call beside the conversation, such as the classifier's: no turn, and never retried."""
-
-    usage_kind: str
-    parent_request_id: str | None = None
-
-
 @frozen(weakref_slot=False)
 class Grant:
-    """The stored outcome of an `Admit`: an attempt with its hold, or a refusal."""
+    """The answer to an `Admit`: its stored decision, which is an attempt or a refusal."""
 
     decision: Decision
     session: SessionState
     policy: Policy
-    outcome: Hold | Refusal
+    refusal: Refusal | None
 
 
 @frozen(weakref_slot=False)
 class Admit(Question[Grant]):
-    request_id: str
-    index: int
-    session: SessionState
-    previous: Decision | None
-    resumed: bool
-    turn: int
-    step: int
-    prompt: Prompt
-    context_tokens: int
-    model: str | None
-    max_output_tokens: int | None
-    providers: frozenset[str] | None
-    errand: Errand | None
-    complete: Complete | None
-    began: int  # when the request was accepted
-    retry: Retry | None
-    classification: Classification | None = None  # from an earlier pass or attempt
-    wound_up: bool = False  # its task has had a last answer
-    waiting_since: float | None = None  # set once it has queued for quota
-    finalize: bool = False
-    saturated: frozenset[str] = frozenset()  # routes that were found at their rate limits
-    free_only: bool = False
-    stopped: Refusal | None = None  # the answer, if those two leave no route
+    """Asks for one attempt."""
 
-    def mode(self, policy: Policy) -> Mode:
-        if (self.model or self.session.selection_mode) != AUTO:
-            return "manual"
-        default = policy.rules.routing.default
-        return "auto" if default == "manual" else default
+    request: AttemptRequest
+    findings: Findings
+
+    def knowing(self, findings: Findings) -> "Admit":
+        return Admit(self.reply, self.request, findings)
+
+    def refused(self, refusal: Refusal) -> "Admit":
+        """For the router, which writes the refusal's record."""
+        return self.knowing(self.findings._replace(refusal=refusal))
 
     def refuse(self, refusal: Refusal) -> None:
-        self.reply.fail(refusal.error(self.request_id))
+        self.reply.fail(refusal.error(self.request.id))
 
 
 @frozen(weakref_slot=False)
-class Stage(Message):
-    """An `Admit` on its way, with what the earlier actors added."""
+class Proposed(Message):
+    """An `Admit` with the router's decision."""
 
     admit: Admit
+    proposal: Proposal
+
+    def again(self, findings: Findings | None = None) -> Admit:
+        """For the start of the line."""
+        return self.admit.knowing((findings or self.admit.findings).for_next_pass())
 
     def refuse(self, refusal: Refusal) -> None:
         self.admit.refuse(refusal)
 
 
-@frozen
-class Advice:
-    """What the extensions said for one attempt."""
-
-    scores: tuple[tuple[str, float], ...] = ()
-    order: tuple[str, ...] | None = None
-
-
 @frozen(weakref_slot=False)
-class Classified(Stage):
-    classification: Classification
-    refusal: Refusal | None = None  # already refused: the router only writes the record
-    advice: Advice | None = None
+class Reservation(Proposed):
+    """A proposed attempt with the hold that it asks for."""
 
-
-@frozen(weakref_slot=False)
-class Proposal(Stage):
-    decision: Decision
-    policy: Policy  # the newest revision, which the commit checks
-    pricing: Policy
-    refusal: Refusal | None
-    last_resort: bool  # only open routes were left
-    limits: Limits
-    rates: Rates  # the user's and the route's
-
-    def again(self, **changes: Any) -> Admit:
-        kind = self.decision.classification  # unknown if it was refused before it was classified
-        return evolve(self.admit, classification=None if kind == UNKNOWN else kind, **changes)
-
-
-@frozen(weakref_slot=False)
-class Reservation(Stage):
-    proposal: Proposal
     hold: Hold
 
 
 @frozen
-class Deferred(Stage):
-    """A limit stopped this reservation."""
+class Stopped(Reservation):
+    """A reservation that the ledger sent back, with the limit that stopped it."""
 
-    reservation: Reservation
-    stop: NoRoom | TooFast
-
-
-@frozen
-class Overdue(Stage):
-    """The ledger found this step's task exhausted."""
-
-    proposal: Proposal
+    stop: Stop
 
 
 @frozen
@@ -191,7 +128,7 @@ class Balances(Message):
 
 @frozen(weakref_slot=False)
 class Outcome(Message):
-    """How an attempt went. Neither a success nor a failure says nothing about the route."""
+    """How an attempt went. With neither success nor failure, it says nothing about the route."""
 
     decision: Decision
     succeeded: bool = False
@@ -200,10 +137,20 @@ class Outcome(Message):
 
 @frozen(weakref_slot=False)
 class Settle(Question[None]):
+    """Store an ended attempt's charge."""
+
     charge: Charge
+    decision: Decision
 
 
-@frozen
+@frozen(weakref_slot=False)
+class Commit(Question[Any]):
+    """Run a command in the next commit."""
+
+    command: Command[Any]
+
+
+@frozen(kw_only=True)
 class OpenSession(Question[OpenedSession]):
     session_id: str
     user: str | None
@@ -218,13 +165,20 @@ class Classify(Question[Classification]):
     prompt: Prompt
 
 
+@frozen(kw_only=True)
+class ClassifierCall(Question[str | None]):
+    """Asks the attempt loop for the LLM classifier's call. The answer is None after `deadline`."""
+
+    parent: Admit
+    route: str
+    call: AuxiliaryCall
+    deadline: float  # on the event loop's clock
+
+
 @frozen
-class Wake(Message):
-    """Try the kept rows again."""
+class Close(Question[None]):
+    """Passes from each actor to the next, and the writer answers it.
 
-
-ToIdentity = Admit | OpenSession
-ToClassifier = Admit | Classify
-ToRouter = Classified
-ToQuota = Proposal | Deferred | Overdue | Balances
-ToBreaker = Reservation | Outcome
+    An actor that has passed it on refuses every later request. So once it is answered, no more
+    attempts will be granted.
+    """

@@ -1,13 +1,9 @@
-"""What the ledger stores besides decisions, and what it answers."""
+"""How an attempt ended, and what it is charged."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from attrs import astuple, evolve, frozen
+from attrs import frozen
 
-from .decision import Decision
-from .errors import Code, Refusal
-from .quota.limits import Hold
-from .quota.tasks import TaskKey, TaskLimits
 from .values import Usage
 
 AttemptState = Literal[
@@ -15,60 +11,9 @@ AttemptState = Literal[
 ]
 
 
-@frozen
-class SessionState:
-    """A session's stored binding, selection and task. `revision` counts every change."""
-
-    id: str
-    user_id: str
-    revision: int
-    selection_mode: Literal["auto", "manual"]
-    manual_route: str | None
-    selection_revision: int
-    family: str  # the session that heads this one and its other children
-    expires_at: int | None = None
-    revoked: int = 0
-    task_scope: str | None = None
-    task_max_tokens: int = 0
-    task_max_ms: int = 0
-    claimed_groups: str = ""  # between tabs
-
-    def lapse(self, now: int) -> Refusal | None:
-        if self.revoked:
-            return Refusal(Code.IDENTITY_REQUIRED, "this session was revoked; open a new one")
-        if self.expires_at is not None and now >= self.expires_at:
-            why = "this session's identity has expired; open it again with fresh credentials"
-            return Refusal(Code.IDENTITY_REQUIRED, why)
-        return None
-
-    @property
-    def task_key(self) -> TaskKey | None:
-        return None if self.task_scope is None else (self.family, self.task_scope)
-
-    @property
-    def task(self) -> TaskLimits | None:
-        if self.task_scope is None:
-            return None
-        return TaskLimits(self.task_scope, self.task_max_tokens, self.task_max_ms)
-
-    def on_task(self, limits: TaskLimits | None) -> "SessionState":
-        scope, tokens, ms = astuple(limits) if limits else (None, 0, 0)
-        return evolve(self, task_scope=scope, task_max_tokens=tokens, task_max_ms=ms)
-
-
-@frozen
-class Act:
-    """What an audit entry says."""
-
-    actor: str
-    action: str
-    target: str
-
-
-@frozen
-class OpenedSession:
-    state: SessionState
-    last_decision: Decision | None
+class AttemptKey(NamedTuple):
+    request_id: str
+    fallback_index: int
 
 
 @frozen(weakref_slot=False)
@@ -88,24 +33,32 @@ class Bill:
     baseline_nanos: int = 0  # what Quality First's choice would have cost
 
 
+NOT_DISPATCHED = Bill("not_dispatched", Usage())
+
+
 @frozen(weakref_slot=False)
 class Charge:
+    """A bill on its way to the ledger."""
+
     request_id: str
     fallback_index: int
-    hold: Hold
     bill: Bill
-    ties: tuple[str, ...] = ()
-    decision: Decision | None = None  # for subscribers
+    affinity_keys: tuple[str, ...] = ()  # hashes of what only its provider can read back
+
+    @property
+    def key(self) -> AttemptKey:
+        return AttemptKey(self.request_id, self.fallback_index)
 
 
-@frozen
+@frozen(kw_only=True)
 class Failure:
     """A failed attempt, with nothing of the provider's own words."""
 
     retryable: bool
     status: int | None = None
     code: str | None = None
-    retry_after: float | None = None  # seconds; NaN if the provider named a wait but no valid one
+    retry_after: float | None = None  # the seconds that the provider asked for
+    unreadable_wait: bool = False  # it asked for a wait, but not for a valid one
     out_of_funds: bool = False
     own_deadline: bool = False  # the caller's time-out, which says nothing about the route
     sent: bool = True  # or else it was still waiting for a connection

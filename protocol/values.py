@@ -111,7 +111,7 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
-    estimated: bool = False
+    estimated: bool = field(default=False, converter=bool)
 
     def __attrs_post_init__(self) -> None:
         check_count("input_tokens", self.input_tokens)
@@ -122,6 +122,7 @@ class Usage:
 
     @property
     def counts(self) -> tuple[int, int, int, int]:
+        """The four counts that are charged, in the order of `TokenWeights`."""
         return (
             self.input_tokens,
             self.output_tokens,
@@ -131,6 +132,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The sum of the four counts that do not overlap."""
         return (
             self.input_tokens
             + self.output_tokens
@@ -158,7 +160,13 @@ class Classification:
         if not all(type(number) is not bool and 0 <= number <= 1 for number in numbers):
             raise ValueError("difficulty and confidence are from 0 to 1")
         difficulty, confidence = map(plain_number, numbers)
-        return Classification(self.task_type, self.complexity, difficulty, confidence, source)
+        return Classification(
+            task_type=self.task_type,
+            complexity=self.complexity,
+            difficulty=difficulty,
+            confidence=confidence,
+            source=source,
+        )
 
 
-UNKNOWN = Classification("general", "medium", 0.5, 0, "none")
+UNKNOWN = Classification("general", "medium", difficulty=0.5, confidence=0, source="none")

@@ -10,6 +10,7 @@ import msgpack
 from attrs import Factory, frozen
 from cattrs import BaseValidationError, Converter, transform_error
 
+from .framing import Deframer, FrameTooLarge, frame
 from .values import AUTO, CONVERSATION, MAX_DEPTH, Prompt, Usage, check_count, is_nested_within
 
 VERSION = 1
@@ -168,8 +169,7 @@ _pack = msgpack.Packer(unicode_errors="replace").pack
 
 
 def encode(document: dict[str, Any]) -> bytes:
-    body: bytes = _pack(document)
-    return len(body).to_bytes(4) + body
+    return frame(_pack(document))
 
 
 def _parse(body: bytes | bytearray) -> Frame | BadFrame:
@@ -186,26 +186,19 @@ def _parse(body: bytes | bytearray) -> Frame | BadFrame:
     if op in ("admin", "answer") and not is_nested_within(document):  # the rest have a fixed shape
         return BadFrame(f"a frame nests deeper than {MAX_DEPTH} levels", id)
     try:
-        frame: Frame = _STRUCTURE[op](document, OPS[op])
+        parsed: Frame = _STRUCTURE[op](document, OPS[op])
     except BaseValidationError as error:
         return BadFrame(f"{op}: {'; '.join(transform_error(error)[:5])[:500]}", id)
-    return frame
+    return parsed
 
 
 class Decoder:
     def __init__(self) -> None:
-        self._buffer = bytearray()
+        self._frames = Deframer(MAX_FRAME_BYTES)
 
     def feed(self, data: bytes) -> Iterator[Frame | BadFrame]:
         """Yields what is wrong with one frame, and raises what is wrong with the stream."""
-        buffer = self._buffer
-        buffer += data
-        while len(buffer) >= 4:
-            end = 4 + int.from_bytes(buffer[:4])
-            if end > 4 + MAX_FRAME_BYTES:
-                raise BadFrame(f"a frame is larger than {MAX_FRAME_BYTES // 2**20} MiB")
-            if len(buffer) < end:
-                return
-            body = buffer[4:end]
-            del buffer[:end]
-            yield _parse(body)
+        try:
+            yield from map(_parse, self._frames.feed(data))
+        except FrameTooLarge:
+            raise BadFrame(f"a frame is larger than {MAX_FRAME_BYTES // 2**20} MiB") from None

@@ -1,1 +1,1 @@
-"""The ledger: schema, migrations, transactions and queries."""
+"""The ledger. The host uses `client`, and only the worker process opens the database."""

@@ -6,44 +6,66 @@ Its whole state is the snapshot that it publishes, so a restart forgets nothing.
 from collections.abc import Mapping
 
 from ...protocol.circuits import Circuit, Circuits, Passage
+from ...protocol.config.policy import Policy
 from ...protocol.config.routes import split_route
 from ...protocol.events import BreakerEvent
-from ...protocol.messages import Outcome, Reservation, ToBreaker
-from ..runtime.actor import Actor
-from ..runtime.events import publish
+from ...protocol.messages import Admit, Close, Outcome, Reservation, Sender
+from ...protocol.snapshot import Snapshot
+from ..runtime.actor import Stage
+from ..runtime.clock import Clock
+from ..runtime.events import Publisher
+from ..runtime.mailbox import Mailbox
 from . import circuit
 from .circuit import HEALTHY
 
+ToBreaker = Reservation | Outcome | Close
 
-class Breaker(Actor[ToBreaker]):
+
+class Breaker(Stage[ToBreaker]):
     name = "breaker"
+    batch_size = 1024
+
+    def __init__(
+        self,
+        mailbox: Mailbox[ToBreaker],
+        *,
+        identity: Sender[Admit],
+        writer: Sender[Reservation | Close],
+        policy: Snapshot[Policy],
+        circuits: Snapshot[Circuits],
+        events: Publisher,
+        clock: Clock,
+    ) -> None:
+        super().__init__(mailbox, writer)
+        self._identity, self._writer, self._events = identity, writer, events
+        self._policy, self._circuits, self._clock = policy, circuits, clock
 
     def handle(self, message: ToBreaker) -> None:
-        troubled = self.system.circuits.troubled
+        troubled = self._circuits.current.troubled
         if isinstance(message, Outcome):
             if troubled or message.failure:
                 self._learn(message)
-        elif troubled:
+        elif troubled and isinstance(message, Reservation):
             self._guard(message)
         else:
-            self.system.writer.send(message)
+            self._writer.send(message)
 
     def _guard(self, reservation: Reservation) -> None:
         """The router chose from an older snapshot. Only here is a probe given out."""
-        system, proposal = self.system, reservation.proposal
-        route, now = proposal.decision.route_id or "", system.clock.steady()
-        passage = system.circuits.passage(route, now)
+        circuits, proposal = self._circuits.current, reservation.proposal
+        route, now = proposal.decision.route_id or "", self._clock.steady()
+        passage = circuits.passage(route, now)
         if passage > (Passage.LAST_RESORT if proposal.last_resort else Passage.PROBE):
-            return system.identity.send(proposal.again())
+            return self._identity.send(reservation.again())
         if passage is not Passage.FREE:
-            attempt, guards = proposal.decision.id, system.circuits.guarding(route)
+            attempt, guards = proposal.decision.id, circuits.guarding(route)
             self._publish({key: circuit.probing(c, attempt, now) for key, c in guards.items()})
-        return system.writer.send(reservation)
+        return self._writer.send(reservation)
 
     def _learn(self, outcome: Outcome) -> None:
-        system, failure = self.system, outcome.failure
+        failure = outcome.failure
         route, attempt = outcome.decision.route_id or "", outcome.decision.id
-        guards, now = system.circuits.guarding(route), system.clock.steady()
+        guards, now = self._circuits.current.guarding(route), self._clock.steady()
         changes = {
             key: circuit.succeeded(c, attempt, now)
             if outcome.succeeded
@@ -52,15 +74,16 @@ class Breaker(Actor[ToBreaker]):
         }
         if failure and failure.retryable and not failure.own_deadline:
             key = split_route(route)[0] if failure.out_of_funds else route
-            rules = system.ledger.policy.rules.breaker
+            rules = self._policy.current.rules.breaker
             changes[key] = circuit.failed(guards.get(key, HEALTHY), attempt, failure, now, rules)
         if changes != guards:
             self._publish(changes)
 
     def _publish(self, changes: Mapping[str, Circuit]) -> None:
-        for key, circuit_now in changes.items():
-            was = self.system.circuits.troubled.get(key, HEALTHY).open_until is not None
-            if was != (circuit_now.open_until is not None):
-                publish(self.system.subscribers, BreakerEvent(key, not was))
-        merged = {**self.system.circuits.troubled, **changes}
-        self.system.circuits = Circuits({key: c for key, c in merged.items() if c is not HEALTHY})
+        troubled = self._circuits.current.troubled
+        for key, changed in changes.items():
+            was_open = troubled.get(key, HEALTHY).open_until is not None
+            if was_open != (changed.open_until is not None):
+                self._events.publish(BreakerEvent(key, not was_open))
+        merged = {**troubled, **changes}
+        self._circuits.current = Circuits({k: c for k, c in merged.items() if c is not HEALTHY})

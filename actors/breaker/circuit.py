@@ -1,7 +1,5 @@
 """The breaker's state machine. Pure: a circuit and an event give the next circuit."""
 
-import math
-
 from attrs import evolve
 
 from ...protocol.circuits import PROBE_SECONDS, Circuit
@@ -38,7 +36,7 @@ def failed(circuit: Circuit, attempt: str, failure: Failure, now: float, rules: 
     if failure.out_of_funds:
         return _rest(circuit, now + rules.out_of_funds_ms / 1000)
     tripped = circuit.open_until is None and circuit.failures >= rules.failure_threshold
-    if tripped or was_probe or (wait is not None and math.isnan(wait)):
+    if tripped or was_probe or failure.unreadable_wait:
         return _rest(circuit, now + rules.cooldown_ms / 1000)
     return circuit
 

@@ -123,7 +123,9 @@ class Model:
         if task_type in ("coding", "reasoning") and not _HARD.isdisjoint(features):
             difficulty = max(difficulty, _TIERS[1])
         tier = COMPLEXITIES[bisect_right(_TIERS, difficulty)]
-        return Classification(task_type, tier, difficulty, confidence, source)
+        return Classification(
+            task_type, tier, difficulty=difficulty, confidence=confidence, source=source
+        )
 
     def _score(self, features: set[str]) -> tuple[list[int], float, float, int]:
         """The labels' scores and their unit, the words' difficulty, and how many are known."""

@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from ipaddress import ip_network
-from typing import Any
-
-from attrs import evolve
 
 from ...protocol.config.settings import IdentitySettings, Settings, address_of
 from ...protocol.errors import Code, GovernorError
@@ -15,9 +12,7 @@ from ...protocol.host import Identity, IdentityProvider, NoUser
 from ...protocol.values import ID_RULE, is_id
 from ..runtime.callbacks import Callbacks
 from ..runtime.clock import Clock
-from ..system import Identify
-
-_REPEATED = "\n"  # which no valid header, and no id, can hold
+from .credentials import Identify, with_groups
 
 
 def identifier_for(
@@ -35,28 +30,6 @@ def identifier_for(
 
         return Tokens(identity, clock, callbacks).identify
     return partial(_from_proxy, identity) if identity.provider == "header" else None
-
-
-def lower_case(headers: Mapping[str, str]) -> dict[str, str]:
-    """A header that is given twice keeps both values, so neither can pass as the only one."""
-    found: dict[str, str] = {}
-    for name, value in headers.items():
-        if not (isinstance(name, str) and isinstance(value, str)):
-            raise GovernorError(Code.IDENTITY_INVALID, "headers must map text to text")
-        name, value = name.lower(), value.strip()
-        found[name] = found[name] + _REPEATED + value if name in found else value
-    return found
-
-
-def with_groups(identity: Identity, groups: Any) -> Identity:
-    """Groups that cannot be read are refused, since dropping one would escape its budget."""
-    try:
-        return evolve(identity, groups=[groups] if isinstance(groups, str) else list(groups or ()))
-    except (ValueError, TypeError):
-        pass
-    raise GovernorError(
-        Code.IDENTITY_INVALID, f"the groups must be a list of names, each {ID_RULE}"
-    )
 
 
 async def _from_extension(

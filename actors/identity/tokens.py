@@ -13,8 +13,8 @@ from ...protocol.host import Identity
 from ...protocol.values import ID_RULE, is_blank, is_id
 from ..runtime.callbacks import Callbacks
 from ..runtime.clock import Clock
+from .credentials import with_groups
 from .key_set import KeySet
-from .providers import with_groups
 
 MAX_TOKEN_CHARACTERS = 65_536
 _LAST_SECOND = 32_503_680_000  # the year 3000

@@ -1,115 +1,102 @@
-"""The quota actor: holds, the queue for a budget near its limit, rate limits and task budgets.
+"""The quota actor: it works out each attempt's hold, and queues those that must wait for room.
 
-It proposes and the ledger disposes. A hold goes straight on to the commit, which sends back what
-stopped it, if anything did. So nothing here can overspend, whatever other processes do.
+The rules are in `protocol/quota`. This actor only proposes: a hold goes straight on to the commit,
+which sends back what stopped it, if anything did. So nothing here can overspend, whatever other
+processes do.
 """
 
 import anyio
 
-from ...protocol.errors import Code, Refusal
-from ...protocol.messages import (
-    Admit,
-    Balances,
-    Classified,
-    Deferred,
-    Proposal,
-    Reservation,
-    ToQuota,
-)
-from ...protocol.quota.limits import Account, Balance, Hold
-from ...protocol.quota.tally import NoRoom, Standing, standing
-from ..runtime.actor import CLOSING, Actor
-from ..system import System
-from . import obstacles
-from .holds import could_fit, hold_for
+from ...protocol.config.policy import Policy
+from ...protocol.errors import CLOSING
+from ...protocol.messages import Admit, Balances, Close, Proposed, Reservation, Sender, Stopped
+from ...protocol.quota import stops
+from ...protocol.quota.accounts import Account, Balance
+from ...protocol.quota.holds import Hold, hold_for
+from ...protocol.quota.tally import NoRoom
+from ...protocol.request import Findings
+from ...protocol.snapshot import Snapshot
+from ..runtime.actor import Stage
+from ..runtime.clock import Clock
+from ..runtime.mailbox import Mailbox
 from .queue import Queue, Waiter
 
+ToQuota = Proposed | Balances | Close
+
 _POLL_SECONDS = 0.05
-_TASK_EXHAUSTED = Refusal(
-    Code.TASK_BUDGET_EXHAUSTED,
-    "the task has used its budget and had its last answer; start a new scope, or reset() it",
-)
 
 
-class Quota(Actor[ToQuota]):
+class Quota(Stage[ToQuota]):
     name = "quota"
 
-    def __init__(self, system: System) -> None:
-        super().__init__(system)
+    def __init__(
+        self,
+        mailbox: Mailbox[ToQuota],
+        *,
+        identity: Sender[Admit],
+        router: Sender[Admit],
+        breaker: Sender[Reservation | Close],
+        policy: Snapshot[Policy],
+        clock: Clock,
+        max_waiters: int,
+    ) -> None:
+        super().__init__(mailbox, breaker)
+        self._identity, self._router, self._breaker = identity, router, breaker
+        self._policy, self._clock, self._max_waiters = policy, clock, max_waiters
         self._queues: dict[Account, Queue] = {}
-        self._polling = False
-        # One budget's queue must leave room at the door for the others.
-        self._max_waiters = max(1, system.settings.runtime.max_in_flight // 4)
+        self._is_polling = False
 
     def handle(self, message: ToQuota) -> None:
-        if isinstance(message, Proposal):
-            hold = hold_for(message)
-            if self._queues and (ahead := self._queue_before(message, hold)):
-                self._wait(message, hold, ahead.stop, message)
+        if isinstance(message, Stopped):
+            self._on_stop(message)
+        elif isinstance(message, Proposed):
+            hold = hold_for(message.proposal)
+            if self._queues and (queue := self._queue_ahead_of(message, hold)):
+                self._wait(message, hold, queue.stop)
             else:
-                self.system.breaker.send(Reservation(message.admit, message, hold))
+                self._breaker.send(Reservation(message.admit, message.proposal, hold))
         elif isinstance(message, Balances):
-            for account in self._queues.keys() & message.balances.keys() if self._queues else ():
+            for account in self._queues.keys() & message.balances.keys():
                 self._release(account, message.balances[account])
-        elif isinstance(message, Deferred):
-            self._defer(message)
-        else:
-            self._wind_up(message.proposal)
 
-    def _queue_before(self, proposal: Proposal, hold: Hold) -> Queue | None:
-        """A newcomer takes its turn, unless it takes nothing or the first would not fit whole."""
-        if proposal.admit.waiting_since is not None or not hold.nanos:
+    def _queue_ahead_of(self, message: Proposed, hold: Hold) -> Queue | None:
+        """A new request goes behind those that wait for one of its budgets, unless it is free."""
+        if message.admit.findings.waiting_since is not None or not hold.nanos:
             return None
-        queues = (self._queues[account] for account, _ in hold.budgets if account in self._queues)
-        return next((queue for queue in queues if queue.keeps_back(hold)), None)
+        queues = (self._queues.get(account) for account, _ in hold.limits.budgets)
+        return next((queue for queue in queues if queue and queue.keeps_back(hold)), None)
 
-    def _wind_up(self, proposal: Proposal) -> None:
-        """An exhausted task gets one last answer in each turn."""
-        admit = proposal.again(finalize=True)
-        if admit.index == 0 and admit.wound_up:
-            self.system.router.send(
-                Classified(admit, proposal.decision.classification, _TASK_EXHAUSTED)
-            )
-        else:
-            self.system.identity.send(admit)
-
-    def _defer(self, message: Deferred) -> None:
-        proposal, hold, stop = message.reservation.proposal, message.reservation.hold, message.stop
+    def _on_stop(self, message: Stopped) -> None:
+        stop = message.stop
         if isinstance(stop, NoRoom):
-            may_wait = standing(stop.limit, stop.balance, hold.need) is Standing.WAIT
-            if may_wait and could_fit(proposal.decision, hold, stop.balance.left(stop.limit)):
-                return self._wait(proposal, hold, stop, message)
+            if stops.is_worth_waiting(message.proposal, message.hold, stop):
+                return self._wait(message, message.hold, stop)
             if stop.account in self._queues:
                 self._release(stop.account, stop.balance)
-        return self._go_on(proposal, obstacles.get_round(proposal, stop))
+        return self._go_on(message, stops.after_stop(message.proposal, stop))
 
-    def _go_on(self, proposal: Proposal, way: Admit | Refusal) -> None:
-        if isinstance(way, Admit):
-            self.system.identity.send(way)
-        else:
-            self.system.router.send(
-                Classified(proposal.admit, proposal.decision.classification, way)
-            )
+    def _go_on(self, message: Proposed, findings: Findings) -> None:
+        recipient = self._identity if findings.refusal is None else self._router
+        recipient.send(message.admit.knowing(findings))
 
-    def _wait(
-        self, proposal: Proposal, hold: Hold, stop: NoRoom, message: Proposal | Deferred
-    ) -> None:
-        since, now = proposal.admit.waiting_since, self.system.clock.steady()
-        full = since is None and len(self._queues.get(stop.account, ())) >= self._max_waiters
+    def _wait(self, message: Proposed, hold: Hold, stop: NoRoom) -> None:
+        since, now = message.admit.findings.waiting_since, self._clock.steady()
+        is_full = since is None and len(self._queues.get(stop.account, ())) >= self._max_waiters
         since = now if since is None else since
-        if full or since <= self._longest_wait_began(now):
-            smaller = obstacles.lowered(proposal, stop) if isinstance(message, Deferred) else None
-            return self._go_on(proposal, smaller or obstacles.still_held(stop))
-        waiter = Waiter(since, proposal.admit.request_id, proposal, hold, message)
+        if is_full or since <= self._longest_wait_began(now):
+            if isinstance(message, Stopped):
+                return self._go_on(message, stops.after_stop(message.proposal, stop, waited=True))
+            return self._router.send(message.admit.refused(stops.still_held(stop)))
+        waiter = Waiter(since, message.admit.request.id, hold, message)
         self._queues.setdefault(stop.account, Queue(stop)).add(waiter)
         self.mailbox.park(message)
-        if not self._polling:
-            self._polling = True
+        if not self._is_polling:
+            self._is_polling = True
             self.tasks.start_soon(self._poll)
         return None
 
     def _longest_wait_began(self, now: float) -> float:
-        return now - self.system.ledger.policy.rules.credits.max_wait_ms / 1000
+        return now - self._policy.current.rules.credits.max_wait_ms / 1000
 
     def _release(self, account: Account, balance: Balance) -> None:
         queue = self._queues[account]
@@ -119,21 +106,23 @@ class Quota(Actor[ToQuota]):
             del self._queues[account]
 
     def _resubmit(self, waiter: Waiter) -> None:
-        self.mailbox.unpark(waiter.message)
-        if waiter.proposal.admit.reply.abandoned:
-            waiter.proposal.refuse(CLOSING)  # nobody hears this, but it frees the place
+        message = waiter.message
+        self.mailbox.unpark(message)
+        if message.admit.reply.abandoned:
+            message.refuse(CLOSING)  # nobody hears this, but it frees the request's place
         else:
-            self.system.identity.send(waiter.proposal.again(waiting_since=waiter.since))
+            findings = message.admit.findings._replace(waiting_since=waiter.since)
+            self._identity.send(message.again(findings))
 
     async def _poll(self) -> None:
         """Other processes, a new period and a new limit send no notice, so the first in each queue
         asks the ledger. Those whose time is up ask too, and that answer is their last."""
         while self._queues:
             await anyio.sleep(_POLL_SECONDS)
-            expired = self._longest_wait_began(self.system.clock.steady())
+            expired = self._longest_wait_began(self._clock.steady())
             for account, queue in list(self._queues.items()):
                 for waiter in [queue.pop(), *queue.older_than(expired)]:
                     self._resubmit(waiter)
                 if not queue:
                     del self._queues[account]
-        self._polling = False
+        self._is_polling = False

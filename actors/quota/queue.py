@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from ...protocol.messages import Deferred, Proposal
-from ...protocol.quota.limits import Balance, Hold
-from ...protocol.quota.tally import NoRoom, Standing, standing
+from ...protocol.messages import Proposed
+from ...protocol.quota.accounts import Balance
+from ...protocol.quota.holds import Hold
+from ...protocol.quota.tally import NoRoom, Room, room
 
 
 class Waiter(NamedTuple):
     since: float
     request_id: str  # ordered by time, and unique, so a comparison ends here
-    proposal: Proposal
     hold: Hold
-    message: Proposal | Deferred
+    message: Proposed
 
 
 class Queue:
@@ -26,9 +26,12 @@ class Queue:
         return len(self._heap)
 
     def keeps_back(self, hold: Hold) -> bool:
-        """A waiter that will be cut down to whatever is left lets smaller calls pass."""
-        first = self._heap[0].hold.need
-        return first <= max(hold.need, self.stop.balance.left(self.stop.limit))
+        """Whether a new request must queue.
+
+        Not if the first waiter wants more than the budget has at all. That one will be cut down
+        to whatever is left, so a smaller request may pass it.
+        """
+        return (self._heap[0].hold.need or 0) <= max(hold.need or 0, self.stop.left)
 
     def add(self, waiter: Waiter) -> None:
         heappush(self._heap, waiter)
@@ -37,15 +40,14 @@ class Queue:
         return heappop(self._heap)
 
     def decidable(self, balance: Balance) -> Iterator[Waiter]:
-        """Take those that need wait no longer: all that fit, or all if the limit is spent."""
+        """Take those that need wait no longer: all that fit, or all if the budget is spent."""
         while self._heap:
             hold = self._heap[0].hold
-            limit = dict(hold.budgets)[self.stop.account]
-            if standing(limit, balance, hold.need) is Standing.WAIT:
+            found = room(dict(hold.limits.budgets)[self.stop.account], balance, hold.need)
+            if found is Room.HELD:
                 return
             waiter = self.pop()
-            fits = standing(limit, balance, hold.need) is Standing.OPEN
-            if fits and not waiter.proposal.admit.reply.abandoned:
+            if found is Room.ENOUGH and not waiter.message.admit.reply.abandoned:
                 balance = balance._replace(held=balance.held + hold.nanos)
             yield waiter
 

@@ -1,46 +1,51 @@
 """How a decision relates to the one before it in its session."""
 
-from functools import cache
 from itertools import compress
+from typing import NamedTuple
 
-from ...protocol.messages import Admit
-from ...protocol.values import Classification
+from ...protocol.request import AttemptRequest
+from ...protocol.values import Classification, Mode
 from .table import Plan
 
-_CAUSES = ("fallback", "selection_mode_change", "config_change", "resume", "initial", "step")
-_FIELDS = (
-    "selection_mode",
-    "strategy",
-    "classification",
-    "minimum_quality",
-    "selected_route",
-    "config_revision",
-    "candidate_set",
-)
+
+class Comparison(NamedTuple):
+    causes: tuple[str, ...]  # the trigger is first
+    changed_fields: tuple[str, ...]
 
 
-@cache
-def _those(names: tuple[str, ...], *applies: bool) -> tuple[str, ...]:
-    return tuple(compress(names, applies))
+_INITIAL = Comparison(("initial",), ())
 
 
 def compare(
-    admit: Admit, selection: str, kind: Classification, plan: Plan, route: str | None, revision: int
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The causes, with the trigger first, and the fields that changed."""
-    last = admit.previous
+    request: AttemptRequest,
+    *,
+    mode: Mode,
+    kind: Classification,
+    plan: Plan,
+    route: str | None,
+    revision: int,
+) -> Comparison:
+    last = request.previous
     if last is None:
-        return ("initial",), ()
-    switched, revised = last.selection_mode != selection, last.config_revision != revision
-    fallback = admit.index > 0
-    causes = _those(_CAUSES, fallback, switched, revised, admit.resumed, False, not fallback)
-    return causes, _those(
-        _FIELDS,
-        switched,
-        last.strategy != plan.goal.strategy,
-        last.task_type != kind.task_type or last.complexity != kind.complexity,
-        last.minimum_quality != plan.goal.minimum_quality,
-        last.route_id != route,
-        revised,
-        last.candidate_set.digest != plan.candidate_set.digest,
+        return _INITIAL
+    switched = (last.selection_mode == "manual") != (mode == "manual")
+    revised, fallback = last.config_revision != revision, request.index > 0
+    causes = {
+        "fallback": fallback,
+        "selection_mode_change": switched,
+        "config_change": revised,
+        "resume": request.resumed,
+        "step": not fallback,
+    }
+    changed = {
+        "selection_mode": switched,
+        "strategy": last.strategy != plan.goal.strategy,
+        "classification": last.task_type != kind.task_type or last.complexity != kind.complexity,
+        "minimum_quality": last.minimum_quality != plan.goal.minimum_quality,
+        "selected_route": last.route_id != route,
+        "config_revision": revised,
+        "candidate_set": last.candidate_set.digest != plan.candidate_set.digest,
+    }
+    return Comparison(
+        tuple(compress(causes, causes.values())), tuple(compress(changed, changed.values()))
     )

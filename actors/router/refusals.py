@@ -52,7 +52,12 @@ def _some(names: list[str]) -> str:
 
 
 def explain(
-    plan: Plan, task: str, reach: Iterable[str], failure: Failure | None, retry_after: float | None
+    plan: Plan,
+    *,
+    task: str,
+    reach: Iterable[str],
+    failure: Failure | None,
+    retry_after: float | None,
 ) -> Refusal:
     providers = _some(sorted({split_route(name)[0] for name in reach})) or "none"
 

@@ -10,7 +10,8 @@ from ...protocol.config.catalogue import Catalogue
 from ...protocol.config.policy import ModelPolicy, Policy
 from ...protocol.config.routes import RouteNames
 from ...protocol.decision import Candidate, CandidateSet, Exclusion
-from ...protocol.quota.limits import Limits, Rates
+from ...protocol.quota.accounts import Subject
+from ...protocol.quota.limits import Limits
 from ...protocol.values import TaskType
 from .filters import Needs, allowed_routes, exclusion
 from .strategies import MANUAL, QUALITY_FIRST, Goal, rank
@@ -22,14 +23,14 @@ _CACHED_USERS = 10_000
 Scores = tuple[tuple[str, float], ...]
 
 
-@frozen
+@frozen(kw_only=True)
 class Plan:
     goal: Goal
-    best: Candidate | None
-    candidates: Mapping[str, Candidate]
+    candidates: Mapping[str, Candidate]  # by route, best first
     exclusions: tuple[Exclusion, ...]
-    baseline: Candidate | None  # Quality First's choice
     candidate_set: CandidateSet
+    best: Candidate | None = None
+    baseline: Candidate | None = None  # Quality First's choice
     last_resort: bool = False
     resting: tuple[str, ...] = ()  # with no candidate: those that only the breaker keeps out
 
@@ -44,13 +45,22 @@ class Table:
         self.names = RouteNames(self.models, catalogue.providers)
         self._routes = sorted({*pricing.models, *catalogue.models})
         self._windows = sorted({m.context_window for m in self.models.values() if m.context_window})
-        self.limits = lru_cache(_CACHED_USERS)(partial(Limits.of, policy))
-        self.route_rates: dict[str | None, Rates] = {
-            route: ((("route", route), model.rate_limits),)
-            for route, model in self.models.items()
-            if model.rate_limits.any
-        }
+        self._rated = {route for route, model in self.models.items() if model.rate_limits.any}
+        self._limits = lru_cache(_CACHED_USERS)(self._find_limits)
         self.plan = lru_cache(_CACHED_ENTRIES // (len(self._routes) + 24))(self._plan)
+
+    def limits(
+        self, user: str, groups: tuple[str, ...], day: str, route: str | None = None
+    ) -> Limits:
+        return self._limits(user, groups, day, route if route in self._rated else None)
+
+    def _find_limits(
+        self, user: str, groups: tuple[str, ...], day: str, route: str | None
+    ) -> Limits:
+        limits = Limits.of(self.policy, user, groups, day)
+        if route is None:
+            return limits
+        return limits.with_rate(Subject("route", route), self.models[route].rate_limits)
 
     def context_class(self, tokens: int) -> int:
         """The least context size that the same models are too small for."""
@@ -93,16 +103,16 @@ class Table:
                 quality = scores.get(route, priced.quality.get(task))
                 if quality is None and needs.images:  # an image is in the conversation
                     quality = priced.quality.get("vision")
-                eligible.append(Candidate(route, quality, priced.ppm, priced.weights.text))
+                eligible.append(Candidate(route, quality, priced.ppm, priced.weights.ppm))
         rules = self.pricing.rules
         ranked = rank(goal, eligible, rules)
         baseline = ranked if goal == MANUAL else rank(QUALITY_FIRST, eligible, rules)
         exclusions += ranked.exclusions
         return Plan(
-            ranked.goal,
-            next(iter(ranked.candidates), None),
-            {candidate.route: candidate for candidate in ranked.candidates},
-            tuple(exclusions),
-            next(iter(baseline.candidates), None),
-            CandidateSet.of(ranked.candidates, exclusions),
+            goal=ranked.goal,
+            candidates={candidate.route: candidate for candidate in ranked.candidates},
+            exclusions=tuple(exclusions),
+            candidate_set=CandidateSet.of(ranked.candidates, exclusions),
+            best=next(iter(ranked.candidates), None),
+            baseline=next(iter(baseline.candidates), None),
         )

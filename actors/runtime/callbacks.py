@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import anyio
 
 from ...protocol.errors import Code, GovernorError
-from .faults import log_fault
+from ...protocol.logs import log_fault
 
 T = TypeVar("T")
 

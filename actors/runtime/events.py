@@ -6,21 +6,42 @@ import anyio
 
 from ...protocol.events import Event
 
+_EVENTS_FOR_A_TURN = 64
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self.subscriptions: list[Subscription] = []
+
+    def publish(self, event: Event) -> None:
+        for subscription in self.subscriptions:
+            subscription._offer(event)
+
+    def close(self) -> None:
+        for subscription in list(self.subscriptions):
+            subscription.end()
+
 
 class Subscription:
     """`with governor.subscribe() as events: async for event in events: ...`"""
 
-    def __init__(self, subscribers: list["Subscription"], buffer: int) -> None:
+    def __init__(self, publisher: Publisher, buffer: int) -> None:
         self.dropped = 0
         """How many events found the buffer full."""
         self._send, self._receive = anyio.create_memory_object_stream[Event](buffer)
-        self._subscribers = subscribers
-        subscribers.append(self)
+        self._publisher = publisher
+        publisher.subscriptions.append(self)
+
+    def _offer(self, event: Event) -> None:
+        try:
+            self._send.send_nowait(event)
+        except anyio.WouldBlock:
+            self.dropped += 1
 
     def end(self) -> None:
-        """What is in the buffer can still be read."""
-        if self in self._subscribers:
-            self._subscribers.remove(self)
+        """Take no more events. What is in the buffer can still be read."""
+        if self in self._publisher.subscriptions:
+            self._publisher.subscriptions.remove(self)
         self._send.close()
 
     def __enter__(self) -> Self:
@@ -34,14 +55,7 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if self._receive.statistics().current_buffer_used % 64:
-            return self._receive.receive_nowait()  # a turn of the loop for each would fall behind
+        # Yielding to the loop for each event would fall behind.
+        if self._receive.statistics().current_buffer_used % _EVENTS_FOR_A_TURN:
+            return self._receive.receive_nowait()
         return await anext(self._receive)
-
-
-def publish(subscribers: list[Subscription], event: Event) -> None:
-    for subscription in subscribers:
-        try:
-            subscription._send.send_nowait(event)
-        except anyio.WouldBlock:
-            subscription.dropped += 1

@@ -6,13 +6,16 @@ from typing import Generic, TypeVar
 import anyio
 from anyio.lowlevel import checkpoint
 
+from ...protocol.errors import CLOSING
 from ...protocol.messages import Message
-from .backend import Event, event_type
+from .event_loop import Event, event_type
 
 M = TypeVar("M", bound=Message)
 
 
 class Mailbox(Generic[M]):
+    """Other actors get it as a `Sender`. Only its own actor and the supervisor use the rest."""
+
     def __init__(self, capacity: int) -> None:
         self._send, self._receive = anyio.create_memory_object_stream[M](capacity)
         self._new_event = event_type()
@@ -22,9 +25,11 @@ class Mailbox(Generic[M]):
         self.in_hand: deque[M] = deque()
         """Taken but not finished. The first is the one being handled."""
         self.batches_finished = 0
+        self.is_closing = False
+        """Its actor has handled a `Close`."""
 
     def send(self, message: M) -> None:
-        """Never waits: the front door admits no more than the mailboxes have room for."""
+        """Never waits: the system admits no more requests than the mailboxes have room for."""
         self._send.send_nowait(message)
         self.queued += 1
         if self._wake is not None:
@@ -47,6 +52,10 @@ class Mailbox(Generic[M]):
         self.in_hand.extend([receive() for _ in range(count)])
         self.queued -= count
 
+    @property
+    def parked(self) -> list[M]:
+        return list(self._parked.values())
+
     def park(self, message: M) -> None:
         """Set a message aside for later. If the actor dies first, it is delivered again."""
         self._parked[id(message)] = message
@@ -59,5 +68,10 @@ class Mailbox(Generic[M]):
         self._parked.clear()
 
     def close(self) -> None:
+        """Refuse whatever is left, once the actor has stopped for good."""
+        self.take(self.queued)
+        self.redeliver()
+        while self.in_hand:
+            self.in_hand.popleft().refuse(CLOSING)
         self._send.close()
         self._receive.close()

@@ -1,9 +1,9 @@
 """Answers to questions, and the count of those still owed."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from .backend import Event, event_type
+from .event_loop import Event, event_type
 
 T = TypeVar("T")
 
@@ -11,24 +11,23 @@ T = TypeVar("T")
 class Replies:
     def __init__(self) -> None:
         self.new_event = event_type()
-        self.owed: set[Future[Any]] = set()
+        self.owed = 0
 
 
 class Future(Generic[T]):
     """The `Reply` that a caller waits on."""
 
-    __slots__ = ("_event", "_on_late", "_owed", "abandoned", "done", "error", "value")
+    __slots__ = ("_counted_in", "_event", "_on_late", "abandoned", "done", "error", "value")
 
     value: T
 
-    def __init__(self, replies: Replies, *, owed: bool = True) -> None:
-        """`owed`: it takes a place at the door, and closing waits for it."""
+    def __init__(self, replies: Replies, *, counted: bool = False) -> None:
+        """`counted`: until it is answered, it takes one of the places of `max_in_flight`."""
         self._event: Event = replies.new_event()
         self.error: Exception | None = None
         self._on_late: Callable[[T], None] | None = None
-        self._owed = replies.owed
-        if owed:
-            self._owed.add(self)
+        self._counted_in = replies if counted else None
+        replies.owed += counted
         self.abandoned = self.done = False
 
     def send(self, value: T) -> None:
@@ -45,7 +44,8 @@ class Future(Generic[T]):
 
     def _finish(self) -> None:
         self.done = True
-        self._owed.discard(self)
+        if self._counted_in is not None:
+            self._counted_in.owed -= 1
         self._event.set()
 
     def wait(self) -> Awaitable[object]:

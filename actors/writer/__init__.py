@@ -1,171 +1,239 @@
-"""The writer actor: every commit passes through it, in batches."""
+"""The writer actor: it gathers messages into batches for the ledger, and answers their senders."""
 
-from itertools import islice
-from typing import Any
+from collections import deque
+from collections.abc import Callable
 
 import anyio
+from attrs import evolve, frozen
 
-from ...protocol.commands import ToWriter
-from ...protocol.errors import Code, GovernorError, Refusal
+from ...protocol.errors import Code, Refusal
 from ...protocol.events import DecisionEvent, UsageEvent
+from ...protocol.logs import log
 from ...protocol.messages import (
+    Admit,
     Balances,
-    Deferred,
+    Close,
+    Commit,
     Grant,
+    Message,
     Outcome,
-    Overdue,
-    Proposal,
+    Proposed,
     Reservation,
+    Sender,
     Settle,
-    Stage,
-    Wake,
+    Stopped,
 )
-from ...protocol.quota.tally import NoRoom, TooFast
-from ...storage.batch import Batch, Receipt
-from ...storage.tables.admissions import Ruling, Verdict
+from ...protocol.sessions import SessionState
+from ...storage.frames import Admission, Batch, Receipt, Rejection, Verdict
 from ..runtime.actor import Actor
-from ..runtime.events import publish
-from ..runtime.faults import log
+from ..runtime.events import Publisher
+from ..runtime.mailbox import Mailbox
+from .backlog import Backlog, Entry, Load
 
+_MOST_IN_A_BATCH = 512
+# While the worker commits one batch, the next can be on its way, if it is worth a commit.
+_MOST_UNDER_WAY, _LEAST_TO_OVERLAP = 2, 48
 _RETRY_SECONDS = 0.25
-_CONFLICT = Refusal(Code.DECISION_CONFLICT, "a different decision is stored under this id")
+_REFUSALS = {
+    Rejection.CONFLICT: Refusal(
+        Code.DECISION_CONFLICT, "a different decision is stored under this id"
+    ),
+    Rejection.UNSTORABLE: Refusal(
+        Code.GOVERNOR_STORAGE_UNAVAILABLE, "the ledger could not store this decision; see the log"
+    ),
+}
+
+
+@frozen
+class Answered(Message):
+    """The ledger's answer to a batch."""
+
+    load: Load
+    outcome: Receipt | Refusal
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.load.refuse(refusal)
+
+
+@frozen
+class Retry(Message):
+    """Try the unstored charges again."""
+
+
+ToWriter = Entry | Answered | Retry  # a `Proposed` that is no `Reservation` is a refusal
 
 
 class Writer(Actor[ToWriter]):
     name = "writer"
     batch_size = 1024
 
-    _retrying = False
+    def __init__(
+        self,
+        mailbox: Mailbox[ToWriter],
+        *,
+        identity: Sender[Admit],
+        quota: Sender[Stopped | Balances],
+        breaker: Sender[Outcome],
+        commit: Callable[[Batch, Callable[[Receipt | Refusal], None]], None],
+        backlog: Backlog,
+        events: Publisher,
+        has_log: bool,
+    ) -> None:
+        super().__init__(mailbox)
+        self._identity, self._quota, self._breaker = identity, quota, breaker
+        self._commit, self._backlog, self._events, self._has_log = commit, backlog, events, has_log
+        self._is_retrying = False
 
     def start(self) -> None:
-        self._retry_kept()
+        self._send_batches()
 
-    async def process(self, *, suspect: bool) -> None:
-        """A commit is left on the desk until it is answered. A writer that is killed meanwhile
-        does not repeat it: its successor waits for the same one."""
-        desk, in_hand = self.system.desk, self.mailbox.in_hand
-        if desk.commit is None:
-            count = 1 if suspect else len(in_hand)  # one at a time finds the culprit
-            desk.commit = count, self.system.ledger.commit(self._gather(count))
-        count, job = desk.commit
-        await job.wait()
-        desk.commit = None
+    def process(self) -> None:
+        super().process()
+        self._send_batches()
+
+    def handle(self, message: ToWriter) -> None:
+        if isinstance(message, Answered):
+            return self._answer(message.load, message.outcome)
+        if isinstance(message, Close) and self._is_idle():
+            return message.reply.send(None)
+        if isinstance(message, Retry) and (self._backlog.waiting or self._backlog.under_way):
+            return None
+        load = self._open_load()
+        if isinstance(message, Proposed):
+            hold = message.hold if isinstance(message, Reservation) else None
+            load.batch.admissions.append(Admission.of(message.proposal, hold))
+        elif isinstance(message, Settle):
+            load.batch.charges.append(message.charge)
+        elif isinstance(message, Commit):
+            load.batch.add_command(message.command)
+        return None if isinstance(message, Retry) else load.entries.append(message)
+
+    def _is_idle(self) -> bool:
+        """The worker finishes the commands that it has been sent, even if it is told to leave."""
+        entries = (entry for load in self._backlog.under_way for entry in load.entries)
+        return not self._backlog.waiting and all(
+            isinstance(entry, Commit) and entry.reply.abandoned for entry in entries
+        )
+
+    def _open_load(self) -> Load:
+        waiting = self._backlog.waiting
+        if not waiting or len(waiting[-1].entries) >= _MOST_IN_A_BATCH:
+            waiting.append(Load(Batch(logged=self._has_log)))
+        return waiting[-1]
+
+    def _send_batches(self) -> None:
+        backlog = self._backlog
+        while backlog.waiting and self._may_send(backlog.waiting[0]):
+            self._send(backlog.waiting.popleft())
+        if backlog.unstored and not self._is_retrying:
+            self._is_retrying = True
+            self.tasks.start_soon(self._retry_until_stored)
+
+    def _may_send(self, load: Load) -> bool:
+        under_way = len(self._backlog.under_way)
+        if not under_way or self._backlog.unstored:
+            return not under_way
+        return under_way < _MOST_UNDER_WAY and len(load.entries) >= _LEAST_TO_OVERLAP
+
+    def _send(self, load: Load) -> None:
+        backlog, mailbox = self._backlog, self.mailbox
+        # Unstored charges go in every batch, so nothing is admitted until they are stored.
+        load.batch.charges += [settle.charge for settle in backlog.unstored.values()]
+        backlog.under_way.append(load)
         try:
-            receipt = job.outcome()
-        except GovernorError as error:
-            self._fail(count, Refusal.of(error))
-        else:
-            self._answer(count, receipt)
+            self._commit(load.batch, lambda outcome: mailbox.send(Answered(load, outcome)))
+        except Exception:
+            mailbox.send(Answered(load, self.failure))
+            raise
 
-    def _gather(self, count: int) -> Batch:
-        # Kept charges go in every batch, so nothing is admitted until they are stored.
-        system = self.system
-        logged = system.harness.append_decision is not None
-        batch = Batch(system.clock.now(), logged, charges=list(system.desk.kept))
-        for message in islice(self.mailbox.in_hand, count):
-            if isinstance(message, Reservation):
-                batch.admissions.append((message.proposal, message.hold))
-            elif isinstance(message, Settle):
-                batch.charges.append(message.charge)
-            elif isinstance(message, Proposal):
-                batch.admissions.append((message, None))
-            elif not isinstance(message, Wake):
-                batch.commands.append(message)
-        return batch
+    async def _retry_until_stored(self) -> None:
+        while self._backlog.unstored:
+            await anyio.sleep(_RETRY_SECONDS)
+            self.mailbox.send(Retry())
+        self._is_retrying = False
 
-    def _answer(self, count: int, receipt: Receipt) -> None:
-        system, in_hand = self.system, self.mailbox.in_hand
-        if system.desk.fault is not None:
+    def _answer(self, load: Load, outcome: Receipt | Refusal) -> None:
+        """Each step takes its work off the load, so that a restart goes on from where it was."""
+        backlog = self._backlog
+        if load in backlog.under_way:
+            backlog.under_way.remove(load)
+        if isinstance(outcome, Refusal):
+            if outcome != backlog.fault:
+                log.error("%s; calls are refused until that is mended", outcome.message)
+            backlog.fault = outcome
+            while load.entries:
+                self.reject(load.entries.popleft(), outcome)
+            return
+        if backlog.fault is not None:
             log.warning("the ledger takes writes again")
-        if system.subscribers:
-            settled = (m.charge for m in islice(in_hand, count) if isinstance(m, Settle))
-            for charge in (*system.desk.kept, *settled):
-                assert charge.decision is not None
-                publish(system.subscribers, UsageEvent(charge.decision, charge.bill))
-        system.desk.fault, system.desk.kept = None, []
-        verdicts = iter(receipt.verdicts)
-        answers: Any = iter(receipt.answers)
-        for _ in range(count):
-            message = in_hand[0]
-            if isinstance(message, Settle):
-                message.reply.send(None)
-            elif isinstance(message, Stage):
-                self._rule(message, next(verdicts))
-            elif not isinstance(message, Wake):
-                answer = next(answers)
-                if isinstance(answer, GovernorError):
-                    message.reply.fail(answer)
-                else:
-                    message.reply.send(answer)
-            in_hand.popleft()
-        for alert in receipt.alerts:
+            backlog.fault = None
+        for charge in load.batch.charges if backlog.unstored else ():
+            if late := backlog.unstored.pop(charge.key, None):
+                self._events.publish(UsageEvent(late.decision, charge.bill))
+        self._answer_entries(load.entries, outcome)
+        while outcome.alerts:
+            alert = outcome.alerts.pop(0)
             log.info(
                 "a budget of kind %s has passed %d%% in %s", alert.kind, alert.percent, alert.period
             )
-            publish(system.subscribers, alert)
-        if receipt.balances:
-            system.quota.send(Balances(receipt.balances))
+            self._events.publish(alert)
+        if outcome.balances:
+            self._quota.send(Balances(outcome.balances))
 
-    def _rule(self, message: Reservation | Proposal, verdict: Verdict) -> None:
-        system, admit = self.system, message.admit
-        proposal = message.proposal if isinstance(message, Reservation) else message
-        if verdict is Ruling.STORED:
-            outcome = message.hold if isinstance(message, Reservation) else message.refusal
-            assert outcome is not None
-            if system.subscribers:
-                publish(system.subscribers, DecisionEvent(proposal.decision))
-            admit.reply.send(Grant(proposal.decision, admit.session, proposal.pricing, outcome))
-            return
+    def _answer_entries(self, entries: deque[Entry], receipt: Receipt) -> None:
+        events = self._events
+        while entries:
+            entry = entries.popleft()
+            try:
+                if isinstance(entry, Settle):
+                    if events.subscriptions:
+                        events.publish(UsageEvent(entry.decision, entry.charge.bill))
+                    entry.reply.send(None)
+                elif isinstance(entry, Proposed):
+                    self._pass_verdict(entry, receipt.verdicts.pop(0))
+                elif isinstance(entry, Close):
+                    entry.reply.send(None)
+                elif isinstance(answer := receipt.answers.pop(0), Refusal):
+                    entry.refuse(answer)
+                else:
+                    entry.reply.send(answer)
+            except Exception:
+                entry.refuse(self.failure)
+                raise
+
+    def _pass_verdict(self, message: Proposed, verdict: Verdict) -> None:
+        proposal, findings = message.proposal, message.admit.findings
+        if verdict is None:
+            if self._events.subscriptions:
+                self._events.publish(DecisionEvent(proposal.decision))
+            grant = Grant(proposal.decision, findings.session, proposal.pricing, proposal.refusal)
+            return message.admit.reply.send(grant)
         self._withdraw(message)
-        if isinstance(verdict, NoRoom | TooFast):
+        if isinstance(verdict, SessionState):
+            findings = findings._replace(session=verdict)
+        elif verdict is Rejection.SESSION_LOST:
+            findings = findings._replace(session_lost=True)
+        elif verdict is Rejection.SESSION_DELETED:
+            findings = findings._replace(session=evolve(findings.session, expires_at=0))
+        elif not isinstance(verdict, Rejection):
             assert isinstance(message, Reservation)
-            system.quota.send(Deferred(admit, message, verdict))
-        elif verdict is Ruling.CONFLICT:
-            admit.refuse(_CONFLICT)
-        elif verdict is Ruling.OVERDUE:
-            system.quota.send(Overdue(admit, proposal))
-        elif verdict is Ruling.STALE_POLICY:
-            system.identity.send(proposal.again())
-        else:
-            system.identity.send(proposal.again(session=verdict))
+            return self._quota.send(Stopped(message.admit, proposal, message.hold, verdict))
+        elif verdict in _REFUSALS:
+            return message.refuse(_REFUSALS[verdict])
+        return self._identity.send(message.again(findings))
 
-    def _withdraw(self, message: ToWriter) -> None:
+    def _withdraw(self, message: Message) -> None:
         """An attempt that will not happen may have been given a route's one probe."""
-        if isinstance(message, Reservation) and self.system.circuits.troubled:
-            self.system.breaker.send(Outcome(message.proposal.decision))
-
-    def _fail(self, count: int, fault: Refusal) -> None:
-        if fault != self.system.desk.fault:
-            log.error("%s; calls are refused until that is mended", fault.message)
-        self.system.desk.fault = fault
-        for _ in range(count):
-            self.reject(self.mailbox.in_hand.popleft(), fault)
-        self._retry_kept()
+        if isinstance(message, Reservation):
+            self._breaker.send(Outcome(message.proposal.decision))
 
     def reject(self, message: ToWriter, refusal: Refusal) -> None:
         if isinstance(message, Settle):
             # The call has happened: its caller gets the answer, and the charge waits.
-            self.system.desk.kept.append(message.charge)
+            self._backlog.unstored[message.charge.key] = message
             message.reply.send(None)
+        elif isinstance(message, Answered):
+            self.mailbox.send(message)  # only the receipt can answer the rest of its messages
         else:
             self._withdraw(message)
             message.refuse(refusal)
-
-    def reject_all(self, refusal: Refusal) -> None:
-        """Those in a commit under way are spared: only its result can answer them."""
-        commit, in_hand = self.system.desk.commit, self.mailbox.in_hand
-        committing = [in_hand.popleft() for _ in range(commit[0] if commit else 0)]
-        super().reject_all(refusal)
-        in_hand.extend(committing)
-
-    def _retry_kept(self) -> None:
-        if self.system.desk.kept and not self._retrying:
-            self._retrying = True
-            self.tasks.start_soon(self._wake_until_stored)
-
-    async def _wake_until_stored(self) -> None:
-        while self.system.desk.kept:
-            await anyio.sleep(_RETRY_SECONDS)
-            if not self.mailbox.in_hand and not self.mailbox.queued:
-                self.mailbox.send(Wake())
-        self._retrying = False

@@ -1,23 +1,23 @@
 """Who may call what, and the one way that a remote caller's request becomes a call."""
 
+import getpass
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from copy import copy
-from functools import wraps
+from functools import cache, wraps
 from types import NoneType, UnionType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args, get_origin
 
 from attrs import field, frozen
 
-from ..core.runtime import Runtime
+from ..actors.system import System
 from ..protocol import codec
-from ..protocol.commands import Note
+from ..protocol.commands import AuditEntry, AuditRead
 from ..protocol.config.policy import Policy
 from ..protocol.config.schema import suggest
 from ..protocol.errors import Code, GovernorError
-from ..protocol.records import Act
 from ..protocol.values import ID_RULE, is_id
-from ..storage.tables import audit, policies
+from ..storage.query import Reader
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +32,8 @@ def _set_of(names: Iterable[str]) -> frozenset[str]:
 
 @frozen
 class Principal:
+    """Who an admin call is made as: a name for the audit log, and what they may do."""
+
     name: str
     capabilities: frozenset[str] = field(converter=_set_of)
 
@@ -69,7 +71,9 @@ def needs(
         summary = " ".join((inspect.getdoc(method) or "").partition("\n\n")[0].split())
         signature = inspect.signature(method)
         signature = signature.replace(parameters=list(signature.parameters.values())[1:])
-        METHODS[method.__name__] = Method(capability, remote, signature, summary)
+        METHODS[method.__name__] = Method(
+            capability=capability, remote=remote, signature=signature, summary=summary
+        )
         return guarded
 
     return guard
@@ -88,11 +92,27 @@ def json_types(annotation: Any) -> set[type]:
     return kinds & {str, int, float, bool, dict, NoneType}
 
 
+@cache
+def os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "local"
+
+
+@frozen
+class ConfigNotice:
+    """The config file differs from the policy that was last imported."""
+
+    text: str
+    imported: str  # that policy's fingerprint; another import ends the notice
+
+
 class Service:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._system = runtime.system
-        self.principal = Principal(audit.process_owner(), CAPABILITIES)
+    def __init__(self, system: System, notice: ConfigNotice | None = None) -> None:
+        self._system, self._notice = system, notice
+        self.principal = Principal(os_user(), CAPABILITIES)
+        """Who it acts as."""
 
     def acting_as(self, principal: Principal) -> Self:
         """The same service, with that principal's name in the audit log and no more rights."""
@@ -126,17 +146,21 @@ class Service:
         if capability not in self.principal.capabilities:
             raise GovernorError(Code.FORBIDDEN, f"this needs the capability {capability}")
 
-    def _act(self, action: str, target: object = "") -> Act:
-        return Act(
-            self.principal.name, action, str(target)[:1000].encode(errors="replace").decode()
-        )
+    def _entry(self, action: str, target: object = "") -> AuditEntry:
+        shown = str(target)[:1000].encode(errors="replace").decode()
+        return AuditEntry(self.principal.name, action, shown)
 
-    async def _note(self, action: str, target: object = "") -> None:
-        """Audit a read. It also brings the daily totals up to date."""
-        act: Act | None = self._act(action, target)
-        while await self._runtime.command(lambda reply, act=act: Note(reply, act)):  # type: ignore[misc]
-            act = None
+    async def _audit_read(
+        self, action: str, target: object = "", *, needs_totals: bool = False
+    ) -> None:
+        """It also brings the daily totals up to date."""
+        entry: AuditEntry | None = self._entry(action, target)
+        while await self._system.commit(AuditRead(entry, needs_totals)):
+            entry = None
+
+    @property
+    def _read(self) -> Reader:
+        return self._system.reader.read
 
     async def _policy(self) -> Policy:
-        known = self._system.ledger.policy
-        return await self._runtime.read(lambda db: policies.refresh(db, known))
+        return await self._system.reader.newest_policy()

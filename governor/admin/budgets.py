@@ -7,7 +7,9 @@ from typing import Any
 from ..protocol.commands import Refund, TopUp
 from ..protocol.config import schema
 from ..protocol.config.policy import Policy
-from ..protocol.quota.limits import SPANS, Budgets, Limits, shared_budgets, span_of
+from ..protocol.quota.accounts import BudgetKind
+from ..protocol.quota.limits import BudgetLimit, Limits, shared_budgets
+from ..protocol.quota.periods import SPANS
 from ..protocol.quota.prices import MAX_GRANTED_NANOS, NANOS, scaled
 from ..storage.reports.listings import Page
 from .access import AUDIT, MANAGE, READ, invalid, needs
@@ -19,20 +21,19 @@ _credits = schema.decimal(-MAX_GRANTED_NANOS // NANOS, MAX_GRANTED_NANOS // NANO
 
 
 class BudgetMethods(RecordMethods):
-    def _budgets(self, policy: Policy, user: str | None) -> Budgets:
+    def _budgets(self, policy: Policy, user: str | None) -> tuple[BudgetLimit, ...]:
         day = policy.day(self._system.clock.now())
         if user is None:
             return shared_budgets(policy, day)
-        return Limits.of(policy, user, "", day).budgets
+        return Limits.of(policy, user, (), day).budgets
 
     @needs(READ)
     async def budgets(self, *, user: str | None = None) -> list[dict[str, Any]]:
         """The shared budgets as they stand, or those that policy puts on one user."""
         check_ids(user=user)
-        await self._note("budgets", user or "")
+        await self._audit_read("budgets", user or "")
         policy = await self._policy()
-        budgets = self._budgets(policy, user)
-        return await self._runtime.read(lambda db: describe(db, budgets, policy))
+        return await describe(self._system.reader, self._budgets(policy, user), policy)
 
     @needs(MANAGE)
     async def top_up(
@@ -51,17 +52,26 @@ class BudgetMethods(RecordMethods):
             raise invalid("name exactly one of user, group and everyone")
         place = schema.Place()
         amount = place.at("credits").read(_credits, credits)
-        place.at("span").read(schema.choice(*SPANS), span)
+        period = place.at("span").read(schema.choice(*SPANS), span) or "month"
         place.check("the top-up")
-        owner = ("user", user) if user else ("group", group) if group else ("everyone", "")
-        span, budgets = span.lower(), self._budgets(await self._policy(), user)
-        limits = [limit for a, limit in budgets if a[:2] == owner and span_of(a[2]) == span]
-        if not any(limits):  # a limit of 0 admits nothing, whatever is added to it
-            whose = repr(owner[1] or owner[0])
-            raise invalid(f"{whose} has no {SPANS[span]} to top up; set that above 0 first")
-        act, nanos = self._act("top_up", owner[1]), scaled(amount or Decimal(0), NANOS)
-        return await self._runtime.command(
-            lambda reply: TopUp(reply, act, reason, owner, span, nanos)
+        kind: BudgetKind = "user" if user else "group" if group else "everyone"
+        name = user or group or ""
+        if not any(  # a limit of 0 admits nothing, whatever is added to it
+            limit and (account.kind, account.name, account.period.span) == (kind, name, period)
+            for account, limit in self._budgets(await self._policy(), user)
+        ):
+            raise invalid(
+                f"{name or kind!r} has no {SPANS[period]} to top up; set that above 0 first"
+            )
+        await self._system.commit(
+            TopUp(
+                audit=self._entry("top_up", name),
+                reason=reason,
+                kind=kind,
+                name=name,
+                span=period,
+                nanos=scaled(amount or Decimal(0), NANOS),
+            )
         )
 
     @needs(MANAGE)
@@ -69,9 +79,8 @@ class BudgetMethods(RecordMethods):
         """Give a request's charges back to its budgets, once. Returns the credits."""
         check_ids(request_id=request_id, reason=reason)
         request = request_id.strip().lower()
-        act = self._act("refund", request)
-        nanos: int = await self._runtime.command(lambda reply: Refund(reply, act, reason, request))
-        return nanos / NANOS
+        entry = self._entry("refund", request)
+        return await self._system.commit(Refund(entry, reason, request)) / NANOS
 
     @needs(AUDIT)
     async def adjustments(

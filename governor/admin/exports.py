@@ -8,15 +8,16 @@ from functools import cache
 from types import SimpleNamespace
 
 import orjson
+from anyio.lowlevel import checkpoint
 from attrs import frozen
 
 from ..protocol.quota.prices import format_credits
-from ..storage.backends.sql import Db
 from ..storage.reports.listings import Page, cursor_after
 
 FORMATS = ("csv", "json")
 MAX_ROWS = 10_000
 MAX_BYTES = 10 * 2**20
+_ROWS_FOR_A_TURN = 64  # of the host's loop
 
 _COLUMNS = (
     *("time", "request_id", "fallback_index", "usage_kind", "parent_request_id", "user_id"),
@@ -33,6 +34,8 @@ _LINES = csv.writer(SimpleNamespace(write=str), quoting=csv.QUOTE_NONNUMERIC)
 
 @frozen
 class Export:
+    """Usage rows as the text of a CSV or JSON file."""
+
     content: str
     rows: int
     cursor: str | None
@@ -47,19 +50,21 @@ def _csv_line(cells: Iterable[object]) -> str:
     return line
 
 
-def write(db: Db, page: Page, format: str, pseudonyms: bool) -> Export:
-    key = db.value("SELECT pseudonym_key FROM ledger")
+async def write(page: Page, format: str, key: bytes | None) -> Export:
+    """With a `key`, users and sessions get pseudonyms."""
 
     @cache
     def pseudonym(kind: str, name: str) -> str:
-        return f"{kind}-{hmac.digest(key, f'{kind}:{name}'.encode(), 'sha256').hex()[:16]}"
+        return f"{kind}-{hmac.digest(key or b'', f'{kind}:{name}'.encode(), 'sha256').hex()[:16]}"
 
     lines, room, cursor = [], MAX_BYTES - 1024, page.cursor
     for number, row in enumerate(page.rows):
+        if not number % _ROWS_FOR_A_TURN:
+            await checkpoint()
         moment = datetime.fromtimestamp(row["created_at"] / 1000, UTC)
         row["time"] = moment.isoformat(timespec="milliseconds")
         row["credits"] = format_credits(row["credit_nanos"])
-        for kind in ("user", "session") if pseudonyms else ():
+        for kind in ("user", "session") if key else ():
             row[f"{kind}_id"] = pseudonym(kind, row[f"{kind}_id"])
         record = {column: row[column] for column in _COLUMNS}
         line = _csv_line(record.values()) if format == "csv" else orjson.dumps(record).decode()

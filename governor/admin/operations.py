@@ -2,27 +2,28 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from functools import partial
 
 from attrs import frozen
 
-from ..core.session import check_id
-from ..protocol.commands import Bind, Flush, Forget, Prune, Revoke
-from ..protocol.config.warnings import doubts
+from ..protocol.commands import AdminBind, Flush, Forget, Prune, Revoke
+from ..protocol.config.warnings import warnings_about
 from ..protocol.errors import GovernorError
 from ..protocol.host import Identity
-from ..protocol.records import OpenedSession
-from ..storage import files
-from ..storage.reports import queries
+from ..protocol.sessions import Claims, Opening, check_id
+from ..storage import files, transfer
+from ..storage.reports import health
+from ..storage.reports.health import LooseEnds
 from ..storage.reports.verify import Verification, verify
 from ..storage.tables import policies
 from .access import AUDIT, MANAGE, READ, Service, invalid, needs
 
 
-@frozen
+@frozen(kw_only=True)
 class Health:
+    """Whether the governor can serve calls, and what needs attention."""
+
     ok: bool
     problems: tuple[str, ...]
     """What makes the governor refuse calls now."""
@@ -30,50 +31,72 @@ class Health:
     config_revision: int
     attempts_in_flight: int
     unstored_charges: int
+    """Charges that wait in memory for the ledger to take writes again."""
+    set_aside_charges: int
+    """Charges that are stored and counted, but could not be made into usage rows."""
+    indeterminate_attempts: int
+    """This month's attempts whose process died, and that were charged by estimate."""
     restarts: dict[str, int]
+    worker_restarts: int
     open_routes: tuple[str, ...]
 
 
-class OperationMethods(Service):
-    config_notice: str | None = None
+def _warnings(ends: LooseEnds) -> Iterator[str]:
+    if ends.pending_decisions:
+        yield (
+            f"{ends.pending_decisions} decisions are not in their conversation's log; "
+            "the next start tries them again"
+        )
+    if ends.unrefunded_estimates:
+        yield (
+            f"{ends.unrefunded_estimates} attempts this month are indeterminate, since their "
+            "process died, and are charged by estimate; list them with `governor usage --state "
+            "indeterminate`, and give one back with `governor refund`"
+        )
+    if ends.set_aside_charges:
+        yield (
+            f"{ends.set_aside_charges} charges could not be stored as usage rows, and are set "
+            "aside in the table set_aside_charges; they count toward budgets, but not in reports"
+        )
 
+
+class OperationMethods(Service):
     @needs(READ)
     async def health(self) -> Health:
         """Test that the ledger takes a write, and say what is wrong, if anything is."""
-        runtime, system = self._runtime, self._system
+        system, ends = self._system, LooseEnds()
         problems, warnings = [], []
         try:
-            await runtime.command(Flush)
-            imported = await runtime.read(policies.last_imported, brief=True)
-            if self.config_notice and imported == system.ledger.last_imported:
-                warnings.append(self.config_notice)
-            warnings += doubts(system.ledger.policy, system.catalogue)
-            if pending := await runtime.read(queries.count_left_pending, brief=True):
-                warnings.append(
-                    f"{pending} decisions are not in their conversation's log; "
-                    "the next start tries them again"
-                )
+            await system.commit(Flush())
+            policy, notice = system.ledger.policy.current, self._notice
+            if notice and notice.imported == await self._read(policies.imported_fingerprint):
+                warnings.append(notice.text)
+            month_began = f"{policy.day(system.clock.now())[:7]}-01"
+            ends = await self._read(health.loose_ends, month_began)
+            warnings += [*warnings_about(policy, system.catalogue.current), *_warnings(ends)]
         except GovernorError as error:
             problems.append(error.message)
-        problems += [refusal.message for refusal in runtime.supervisor.down.values()]
+        problems += [refusal.message for refusal in system.supervisor.down.values()]
+        unstored, circuits = len(system.backlog.unstored), system.circuits.current.troubled
         return Health(
             ok=not problems,
             problems=tuple(dict.fromkeys(problems)),
             warnings=tuple(warnings),
-            config_revision=system.ledger.policy.revision,
-            attempts_in_flight=len(runtime.attempts),
-            unstored_charges=len(system.desk.kept),
-            restarts=runtime.supervisor.restarts,
-            open_routes=tuple(
-                name for name, c in system.circuits.troubled.items() if c.open_until is not None
-            ),
+            config_revision=system.ledger.policy.current.revision,
+            attempts_in_flight=len(system.ledger.in_flight) - unstored,
+            unstored_charges=unstored,
+            set_aside_charges=ends.set_aside_charges,
+            indeterminate_attempts=ends.indeterminate_attempts,
+            restarts=system.supervisor.restarts,
+            worker_restarts=system.ledger.restarts,
+            open_routes=tuple(name for name, c in circuits.items() if c.open_until is not None),
         )
 
     @needs(AUDIT)
     async def verify(self) -> Verification:
         """Recompute the totals, charges and hashes from the rows, and report any difference."""
-        await self._note("verify")
-        return await self._runtime.read(verify)
+        await self._audit_read("verify")
+        return await self._read(verify)
 
     @needs(MANAGE)
     async def bind(
@@ -91,39 +114,37 @@ class OperationMethods(Service):
             raise invalid(
                 "expires_at must be a time with a zone, such as 2027-03-31T18:00Z"
             ) from None
-        act = self._act("bind", session_id)
-        _: OpenedSession = await self._runtime.command(
-            lambda reply: Bind(reply, session_id, identity, act=act)
-        )
+        opening = Opening(session_id=session_id, claims=Claims.of(identity), by_administrator=True)
+        await self._system.commit(AdminBind(self._entry("bind", session_id), opening))
 
     @needs(MANAGE)
     async def revoke_session(self, session_id: str) -> int:
         """End the binding of a session and its descendants. Returns how many it ended."""
         check_id("session", session_id)
-        act = self._act("revoke_session", session_id)
-        return await self._runtime.command(lambda reply: Revoke(reply, act, of_user=False))
+        entry = self._entry("revoke_session", session_id)
+        return await self._system.commit(Revoke(entry, of_user=False))
 
     @needs(MANAGE)
     async def revoke_user(self, user_id: str) -> int:
         """End the bindings of all the sessions that a user has now."""
         check_id("user", user_id)
-        act = self._act("revoke_user", user_id)
-        return await self._runtime.command(lambda reply: Revoke(reply, act, of_user=True))
+        entry = self._entry("revoke_user", user_id)
+        return await self._system.commit(Revoke(entry, of_user=True))
 
     @needs(MANAGE)
     async def forget_user(self, user_id: str) -> None:
         """Remove a user's display attributes. The billing facts stay."""
         check_id("user", user_id)
-        act = self._act("forget_user", user_id)
-        return await self._runtime.command(lambda reply: Forget(reply, act))
+        entry = self._entry("forget_user", user_id)
+        return await self._system.commit(Forget(entry))
 
     @needs(MANAGE)
     async def prune(self, *, progress: Callable[[int], object] | None = None) -> dict[str, int]:
         """Delete what `retention` no longer keeps. Returns how many rows of each kind went."""
-        await self._note("prune")
+        await self._audit_read("prune")
         total: Counter[str] = Counter()
         while True:
-            gone: dict[str, int] = await self._runtime.command(Prune)
+            gone = await self._system.commit(Prune())
             total.update(gone)
             if not any(gone.values()):
                 return dict(total)
@@ -136,6 +157,5 @@ class OperationMethods(Service):
         target = files.expanded(path).absolute()
         if os.path.lexists(target):
             raise invalid(f"{target} exists already; name a new file")
-        await self._note("backup", target)
-        store = self._system.ledger.store
-        await self._runtime.read(lambda db: files.write_whole(target, partial(store.back_up, db)))
+        await self._audit_read("backup", target)
+        await self._read(transfer.back_up, str(target))

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from ..protocol.commands import ChangePolicy, RotateKey
+from ..protocol.commands import AuditEntry, ChangePolicy, RotateKey
 from ..protocol.config import edits
-from ..protocol.config.policy import Policy
-from ..protocol.quota.limits import Balance, Limits
+from ..protocol.config.fingerprint import fingerprint
+from ..protocol.errors import Code, GovernorError
+from ..protocol.quota.accounts import Balance
+from ..protocol.quota.limits import Limits
 from ..protocol.quota.prices import NANOS
-from ..protocol.records import Act
 from ..storage.reports import statistics
 from ..storage.reports.listings import Page
 from .access import MANAGE, READ, Service, needs
@@ -26,7 +27,7 @@ class PolicyMethods(Service):
     @needs(READ)
     async def models(self) -> dict[str, Any]:
         """Every model of the policy and the catalogue, with the revision."""
-        policy, catalogue = await self._policy(), self._system.catalogue
+        policy, catalogue = await self._policy(), self._system.catalogue.current
         rows = [
             {
                 "route": route,
@@ -44,14 +45,12 @@ class PolicyMethods(Service):
         """Users with a policy or with spending this month, by id."""
         check_limit(limit)
         check_ids(user=user, cursor=cursor)
-        await self._note("users")
+        await self._audit_read("users")
         policy = await self._policy()
         day = policy.day(self._system.clock.now())
-        rows = await self._runtime.read(
-            lambda db: statistics.users_page(db, day[:7], user, cursor or "", limit + 1)
-        )
+        rows = await self._read(statistics.users_page, day[:7], user, cursor or "", limit + 1)
         for row in rows:
-            (_, monthly), *_ = Limits.of(policy, row["user_id"], "", day).budgets
+            monthly = Limits.of(policy, row["user_id"], (), day).budgets[0].nanos
             balance = Balance(row.pop("spent_nanos"), granted=row.pop("granted_nanos"))
             row |= {
                 "policy": edits.document(policy.user(row["user_id"])),
@@ -77,31 +76,31 @@ class PolicyMethods(Service):
         self, /, route: str, *, expected_revision: int | None = None, **patch: Any
     ) -> int:
         """Change or add a model. The keys are the config file's. Returns the revision."""
-        act = self._act("update_model", route)
-        edit = edits.model(route, patch, self._system.catalogue)
-        return await self._change(edit, expected_revision, act)
+        entry = self._entry("update_model", route)
+        edit = edits.model(route, patch, self._system.catalogue.current)
+        return await self._change(edit, expected_revision, entry)
 
     @needs(MANAGE)
     async def update_user(
         self, /, user_id: str, *, expected_revision: int | None = None, **patch: Any
     ) -> int:
         """Change or create a user's policy. Returns the revision."""
-        act = self._act("update_user", user_id)
-        return await self._change(edits.user(user_id, patch), expected_revision, act)
+        entry = self._entry("update_user", user_id)
+        return await self._change(edits.user(user_id, patch), expected_revision, entry)
 
     @needs(MANAGE)
     async def remove_model(self, route: str, *, expected_revision: int | None = None) -> int:
         """Take a model out of the policy. Its records stay. Returns the revision."""
         check_ids(route=route)
-        act = self._act("remove_model", route)
-        return await self._change(edits.removal("models", route), expected_revision, act)
+        entry = self._entry("remove_model", route)
+        return await self._change(edits.removal("models", route), expected_revision, entry)
 
     @needs(MANAGE)
     async def remove_user(self, user_id: str, *, expected_revision: int | None = None) -> int:
         """Put a user back on the defaults. Returns the revision."""
         check_ids(user_id=user_id)
-        act = self._act("remove_user", user_id)
-        return await self._change(edits.removal("users", user_id), expected_revision, act)
+        entry = self._entry("remove_user", user_id)
+        return await self._change(edits.removal("users", user_id), expected_revision, entry)
 
     @needs(MANAGE)
     async def update_routing(
@@ -109,7 +108,7 @@ class PolicyMethods(Service):
     ) -> int:
         """Change any section but `models` and `users`. Returns the revision."""
         return await self._change(
-            edits.rules(sections), expected_revision, self._act("update_routing")
+            edits.rules(sections), expected_revision, self._entry("update_routing")
         )
 
     @needs(READ)
@@ -131,20 +130,29 @@ class PolicyMethods(Service):
     ) -> int:
         """Replace the whole policy with a config's. Returns the revision."""
         loaded = load_config(config)
-        edit, act = edits.replace(loaded.policy), self._act("import", loaded.source)
-        return await self._change(edit, expected_revision, act, edits.fingerprint(loaded.policy))
+        edit, entry = edits.replace(loaded.policy), self._entry("import", loaded.source)
+        return await self._change(edit, expected_revision, entry, fingerprint(loaded.policy))
 
     @needs(MANAGE)
     async def rotate_classifier_key(self) -> int:
         """Replace the HMAC key of the classifier's cache, which empties it."""
-        act = self._act("rotate_classifier_key")
-        policy: Policy = await self._runtime.command(lambda reply: RotateKey(reply, act))
-        return policy.revision
+        entry = self._entry("rotate_classifier_key")
+        return await self._system.commit(RotateKey(entry))
 
     async def _change(
-        self, edit: edits.Edit, expected: int | None, act: Act, imported: str | None = None
+        self, edit: edits.Edit, expected: int | None, entry: AuditEntry, imported: str | None = None
     ) -> int:
-        policy: Policy = await self._runtime.command(
-            lambda reply: ChangePolicy(reply, edit, expected, act, imported)
-        )
-        return policy.revision
+        """`imported` is the fingerprint of the config that the edit comes from."""
+        async with self._system.editing_policy:
+            while True:  # until no other process has come between the read and the commit
+                policy = await self._policy()
+                if expected not in (None, policy.revision):
+                    raise GovernorError(
+                        Code.REVISION_CONFLICT,
+                        f"the policy is at revision {policy.revision}, not {expected}; "
+                        "read it again and repeat the change",
+                    )
+                changes = list(edits.differences(policy, edit(policy)))
+                command = ChangePolicy(entry, policy.stamp, changes, fingerprint=imported)
+                if (revision := await self._system.commit(command)) is not None:
+                    return revision

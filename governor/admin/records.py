@@ -7,9 +7,10 @@ from typing import Any
 import msgpack
 
 from ..protocol.config import edits
-from ..storage.reports import listings, queries, statistics
+from ..storage.reports import explain, listings, statistics
+from ..storage.reports.explain import Step
 from ..storage.reports.listings import Days, Page
-from ..storage.reports.queries import Step
+from ..storage.tables import policies
 from . import exports
 from .access import AUDIT, READ, Service, invalid, needs
 from .windows import (
@@ -27,7 +28,9 @@ from .windows import (
 class RecordMethods(Service):
     async def _days(self, action: str, since: When, until: When, most: int = LIST_DAYS) -> Days:
         days = days_of(since, until, await self._policy(), self._system.clock.now(), most)
-        await self._note(action, f"{days.since} to {days.until}")
+        await self._audit_read(
+            action, f"{days.since} to {days.until}", needs_totals=action == "stats"
+        )
         return days
 
     async def _page(
@@ -43,9 +46,7 @@ class RecordMethods(Service):
         check_cursor(cursor)
         check_ids(**equal)
         days = await self._days(action, since, until)
-        return await self._runtime.read(
-            lambda db: listings.page(db, table, days, equal, cursor, limit)
-        )
+        return await self._read(listings.page, table, days, equal, cursor, limit)
 
     @needs(READ)
     async def usage(
@@ -112,8 +113,8 @@ class RecordMethods(Service):
         """A request's decisions in order, its classifier's included. Empty for an unknown id."""
         check_ids(request_id=request_id)
         request_id = request_id.strip().lower().partition(":")[0]  # a decision's id will do
-        await self._note("explain", request_id)
-        return await self._runtime.read(lambda db: queries.explain(db, request_id))
+        await self._audit_read("explain", request_id)
+        return await self._read(explain.steps, request_id)
 
     @needs(READ)
     async def stats(
@@ -126,7 +127,7 @@ class RecordMethods(Service):
         """Totals by day, user, model and mode, and Auto's estimated saving."""
         check_ids(user=user)
         days = await self._days("stats", since, until, REPORT_DAYS)
-        return await self._runtime.read(lambda db: statistics.report(db, days, user))
+        return await self._read(statistics.report, days, user)
 
     @needs(READ)
     async def export(
@@ -150,4 +151,5 @@ class RecordMethods(Service):
         page = await self._page(
             action, "usage_events", since, until, equal, cursor, exports.MAX_ROWS
         )
-        return await self._runtime.read(lambda db: exports.write(db, page, format, pseudonyms))
+        key = await self._read(policies.pseudonym_key) if pseudonyms else None
+        return await exports.write(page, format, key)

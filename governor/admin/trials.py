@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping
 from datetime import date
+from functools import partial
 from typing import Any
 
 from ..actors.router.decide import Moment
 from ..actors.router.table import Table
 from ..protocol.config import edits
-from ..protocol.messages import Proposal
-from ..protocol.quota.limits import Hold
-from ..protocol.quota.tally import NoRoom, TooFast
+from ..protocol.request import AttemptRequest, Findings
 from ..protocol.values import AUTO, Prompt
-from ..storage.backends.sql import Db
-from ..storage.tables import accounts
+from ..storage.tables import balances
 from .access import READ, Service, invalid, needs
 from .config_file import load_config
-from .replay import asking, replay, trial
+from .replay import TRIAL, replay, trial, trial_session
 from .windows import check_ids, check_limit, days_of
 
 REPLAYED, MAX_REPLAYED = 100_000, 1_000_000
@@ -36,21 +34,19 @@ class TrialMethods(Service):
         check_ids(user=user, model=model)
         system, policy = self._system, await self._policy()
         asked = Prompt(prompt, images=images, tools=tools)
-        kind, now = await self._runtime.classify(asked), system.clock.now()
-        table = Table(policy, policy, system.catalogue)
-        moment = Moment.of(now, policy.day(now), system.circuits, system.clock.steady(), table)
-        user = user or system.settings.identity.local_user_id
-        admit = asking(user, "", asked, asked.size, model)
-
-        def run(db: Db) -> Proposal:
-            def take(hold: Hold) -> NoRoom | TooFast | None:
-                tally = accounts.load(db, [hold])  # as it would be once the calls in flight end
-                tally.balances = {a: b._replace(held=0) for a, b in tally.balances.items()}
-                return tally.admit(hold, now)
-
-            return trial(admit, kind, table, moment, take)[0]
-
-        proposal = await self._runtime.read(run)
+        kind, now = await system.classify(asked), system.clock.now()
+        table, day = Table(policy, policy, system.catalogue.current), policy.day(now)
+        moment = Moment.of(
+            table, now=now, day=day, circuits=system.circuits.current, steady=system.clock.steady()
+        )
+        session = trial_session(user or system.settings.identity.local_user_id)
+        limits = {table.limits(session.user_id, (), day, route) for route in (None, *table.models)}
+        tally = await self._read(balances.load_tally, list(limits))
+        # As it will be once the calls in flight have ended.
+        tally.balances = {key: balance._replace(held=0) for key, balance in tally.balances.items()}
+        request = AttemptRequest(id=TRIAL, prompt=asked, context_tokens=asked.size, model=model)
+        take = partial(tally.admit, now=now)
+        proposal, _ = trial(request, Findings(session, kind), table, moment, take)
         return {
             "decision": proposal.decision,
             "refusal": proposal.refusal and proposal.refusal.message,
@@ -74,12 +70,17 @@ class TrialMethods(Service):
         if patch is None and config is None:
             raise invalid("give a patch or a config to try")
         current = proposed = await self._policy()
-        catalogue = self._system.catalogue
+        catalogue = self._system.catalogue.current
         days = days_of(since, until, proposed, self._system.clock.now())
         if config is not None:
             proposed = edits.replace(load_config(config).policy)(proposed)
         proposed = edits.patch(patch or {}, catalogue)(proposed)
-        await self._note("whatif", f"{days.since} to {days.until}")
-        return await self._runtime.read(
-            lambda db: replay(db, current, proposed, catalogue, days, limit)
+        await self._audit_read("whatif", f"{days.since} to {days.until}", needs_totals=True)
+        return await replay(
+            self._system.reader,
+            current=current,
+            proposed=proposed,
+            catalogue=catalogue,
+            days=days,
+            limit=limit,
         )

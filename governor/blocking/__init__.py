@@ -12,7 +12,7 @@ from anyio.from_thread import start_blocking_portal
 from ..actors.runtime import events
 from ..admin import Admin
 from ..admin.config_file import ConfigSource
-from ..core import attempt, governor, session, task
+from ..core import attempt, opening, session, task
 from ..protocol.errors import GovernorError
 from .portal import Portal
 
@@ -149,6 +149,6 @@ def open_governor(config: ConfigSource, **options: Any) -> Iterator[Governor]:
     with (
         start_blocking_portal(name="llm-governor") as portal,
         closing(Portal(portal)) as way_in,
-        portal.wrap_async_context_manager(governor.open_governor(config, **options)) as twin,
+        portal.wrap_async_context_manager(opening.open_governor(config, **options)) as twin,
     ):
         yield Governor(way_in, twin)

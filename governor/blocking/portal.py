@@ -15,7 +15,7 @@ from typing import Any
 
 from anyio.from_thread import BlockingPortal
 
-from ..actors.runtime.actor import CLOSING
+from ..protocol.errors import CLOSING
 
 
 class _Call:

@@ -32,7 +32,8 @@ def serve(
     import uvloop
 
     from ..admin.config_file import load_config
-    from ..core.governor import Governor, open_governor
+    from ..core.governor import Governor
+    from ..core.opening import open_governor
     from ..protocol.host import Harness
     from ..sidecar import serve_socket, serve_stdio
 

@@ -1,12 +1,17 @@
 """Commands that look after the ledger."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import Config, Database, Json, ask, config_path, with_admin
+from .options import Config, Database, Json, ask, config_path, ledger_for, with_admin
 from .output import FAILED, BadInput, dump, needing, reporting_errors, say, working
+
+if TYPE_CHECKING:
+    from ..protocol.config.settings import StorageSettings
 
 commands = typer.Typer()
 
@@ -64,26 +69,54 @@ def migrate(
     database: Annotated[str | None, typer.Option(help="In place of storage.url.")] = None,
 ) -> None:
     """Copy a SQLite ledger into an empty PostgreSQL database, and verify it."""
+    from ..storage import transfer
+    from ..storage.backends.location import Location, local_path
+    from ..storage.backends.sqlite import SqliteBackend
+
+    with _copying() as progress:
+        storage = _storage_settings(config, database)
+        if not (target := Location.of(storage, database)).is_server:
+            raise BadInput("give a postgresql:// URL, in storage.url or with --database")
+        old = SqliteBackend(local_path(storage, source), storage, create=False)
+        report = transfer.move(old, target.backend(storage, create=True), progress)
+    say(f"Copied {report.decisions:,} decisions and {report.usage_rows:,} usage rows. All agree.")
+
+
+@commands.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup. It is left as it is.")],
+    config: Config = None,
+    database: Database = None,
+) -> None:
+    """Put a backup in the ledger's place, and keep the old ledger aside."""
+    from ..storage import transfer
+    from ..storage.backends.location import Location, local_path
+
+    with _copying() as progress:
+        storage = _storage_settings(config, database)
+        target = Location.of(storage, ledger_for(config_path(config, database), database))
+        backup = local_path(storage, file)
+        if not backup.is_file() or str(backup) == target.address:
+            raise BadInput(f"{file} is not a backup; name a file that `governor backup` wrote")
+        report, aside = transfer.restore(backup, target.backend(storage, create=True), progress)
+    say(f"Restored {report.decisions:,} decisions and {report.usage_rows:,} usage rows. All agree.")
+    say(f"What was there before is kept in {aside}")
+
+
+def _storage_settings(config: Path | None, database: str | None) -> "StorageSettings":
+    from ..admin.config_file import load_config
+
+    return load_config(config_path(config, database) or {}).settings.storage
+
+
+@contextmanager
+def _copying() -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    from ..admin.config_file import load_config
-    from ..storage import transfer
-    from ..storage.backends import location
-    from ..storage.backends.sqlite import SqliteStore
-
     with reporting_errors(), Progress(console=Console(stderr=True), transient=True) as bar:
-        storage = load_config(config_path(config, database) or {}).settings.storage
-        target = location.store_for(storage, database, create=True)
-        if isinstance(target, SqliteStore):
-            raise BadInput("give a postgresql:// URL, in storage.url or with --database")
         task = bar.add_task("Copying and verifying", total=None)
-        report = transfer.move(
-            SqliteStore(location.local_path(storage, source), storage, create=False),
-            target,
-            lambda done, total: bar.update(task, completed=done, total=total + 1),
-        )
-    say(f"Copied {report.decisions:,} decisions and {report.usage_rows:,} usage rows. All agree.")
+        yield lambda done, total: bar.update(task, completed=done, total=total + 1)
 
 
 @commands.command()

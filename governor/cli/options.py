@@ -56,6 +56,11 @@ def _harness_ledger(config: Path) -> Path | None:
     return ledger
 
 
+def ledger_for(config: Path | None, database: str | None) -> str | Path | None:
+    """The ledger that a command works on, if it is not the one that the config names."""
+    return database or (config and _harness_ledger(config))
+
+
 def with_admin(
     config: Path | None,
     database: str | None,
@@ -65,12 +70,12 @@ def with_admin(
 ) -> T:
     import anyio
 
-    from ..core.governor import open_admin
+    from ..core.opening import open_admin
 
     async def main() -> T:
         file = config_path(config, database)
-        ledger = database or (file and _harness_ledger(file))
-        async with open_admin(file, database=ledger, create=create) as admin:
+        ledger = ledger_for(file, database)
+        async with open_admin(file, database=ledger, create=create, on_thread=True) as admin:
             return await work(admin)
 
     with reporting_errors():

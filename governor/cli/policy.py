@@ -47,16 +47,18 @@ def _change(
 
     async def change(admin: "Admin") -> int:
         from ..protocol.config.schema import suggest
-        from ..protocol.config.warnings import doubts
+        from ..protocol.config.warnings import warnings_about
 
         before, method = await admin._policy(), f"{'remove' if remove else 'update'}_{kind}"
         now: int = await getattr(admin, method)(*name, expected_revision=revision, **patch)
-        after, catalogue = await admin._policy(), admin._system.catalogue
+        after, catalogue = await admin._policy(), admin._system.catalogue.current
         for old, new in ((before.models, after.models), (before.users, after.users)):
             for added in new.keys() - old.keys():
                 warn(f"{added} was not in the policy, so this added it{suggest(added, old)}")
-        for doubt in sorted({*doubts(after, catalogue)} - {*doubts(before, catalogue)}):
-            warn(doubt)
+        for warning in sorted(
+            {*warnings_about(after, catalogue)} - {*warnings_about(before, catalogue)}
+        ):
+            warn(warning)
         return now
 
     now = with_admin(config, database, change)

@@ -53,13 +53,17 @@ def init(config: ConfigFile = DEFAULT_CONFIG) -> None:
 @commands.command()
 def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Check a config file, and list every problem in it."""
-    from ..core.governor import check_config
+    from ..core.opening import check_config
     from ..protocol.config.catalogue import Catalogue
-    from ..protocol.config.warnings import doubts
+    from ..protocol.config.warnings import warnings_about
 
     with reporting_errors():
         policy = check_config(config).policy
-    models, users, warnings = len(policy.models), len(policy.users), doubts(policy, Catalogue())
+    models, users, warnings = (
+        len(policy.models),
+        len(policy.users),
+        warnings_about(policy, Catalogue()),
+    )
     if as_json:
         return dump({"valid": True, "models": models, "users": users, "warnings": warnings})
     for warning in warnings:

@@ -7,50 +7,48 @@ from weakref import WeakValueDictionary
 from ..actors.runtime.replies import Future
 from ..admin.balances import describe
 from ..protocol.commands import Select
-from ..protocol.config.policy import Policy
 from ..protocol.config.routes import split_route
 from ..protocol.config.schema import suggest
 from ..protocol.decision import Decision
 from ..protocol.errors import Code, GovernorError, Refusal
 from ..protocol.host import Complete
-from ..protocol.messages import Errand, OpenSession
+from ..protocol.messages import OpenSession
 from ..protocol.quota.limits import Limits
-from ..protocol.records import OpenedSession, SessionState
-from ..protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_blank, is_id
-from ..storage.backends.sql import Db
-from ..storage.tables import policies
-from .cursor import Cursor
+from ..protocol.request import SideCall
+from ..protocol.sessions import OpenedSession, check_id
+from ..protocol.values import AUTO, CONVERSATION, ID_RULE, Prompt, check_count, is_id
 from .request import Request
 from .runtime import Runtime
 from .task import Task
+from .tracker import SessionTracker
 
 _CHECKED_REACHES = 100
 
 
 class Sessions:
-    """Opens sessions. All handles on one session share a cursor."""
+    """Opens sessions. All handles on one session share a tracker."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._cursors: WeakValueDictionary[str, Cursor] = WeakValueDictionary()
-        self.reaches: set[frozenset[str]] = set()
+        self._trackers: WeakValueDictionary[str, SessionTracker] = WeakValueDictionary()
+        self._checked: set[frozenset[str]] = set()
 
     def check_reach(self, reach: frozenset[str]) -> None:
-        """A misspelt provider would quietly leave its models out."""
+        """Warn of a misspelt provider, which would quietly leave its models out."""
+        if reach in self._checked or len(self._checked) >= _CHECKED_REACHES:
+            return
+        self._checked.add(reach)
         system = self._runtime.system
-        if len(self.reaches) < _CHECKED_REACHES:
-            self.reaches.add(reach)
-            routes = system.catalogue.merge(system.ledger.policy.models)
-            known = {*routes, *(split_route(route)[0] for route in routes)}
-            for name in sorted(reach - known, key=str):
-                advice = suggest(str(name), known)
-                self._runtime.warn_once(
-                    f"the policy has no model for the provider {name!r}{advice}"
-                )
+        routes = system.catalogue.current.merge(system.ledger.policy.current.models)
+        known = {*routes, *(split_route(route)[0] for route in routes)}
+        for name in sorted(reach - known, key=str):
+            advice = suggest(str(name), known)
+            self._runtime.warn_once(f"the policy has no model for the provider {name!r}{advice}")
 
     async def open(
         self,
         id: str,
+        *,
         user: str | None = None,
         headers: Mapping[str, str] | None = None,
         peer: str | None = None,
@@ -58,61 +56,70 @@ class Sessions:
         fork: bool = False,
     ) -> "Session":
         check_id("session", id)
-        for name, value in (("user", user), ("session", parent)):
-            if value is not None:
-                check_id(name, value)
-        if elder := self._cursors.get(parent or ""):
+        if user is not None:
+            check_id("user", user)
+        if parent is not None:
+            check_id("session", parent)
+        if elder := self._trackers.get(parent or ""):
             await elder.catch_up()
-        reply: Future[OpenedSession] = self._runtime.expect()
-        request = OpenSession(reply, id, user, headers, peer, parent, fork)
-        self._runtime.system.identity.send(request)
+        system = self._runtime.system
+        reply: Future[OpenedSession] = system.expect()
+        system.identity.send(
+            OpenSession(
+                reply,
+                session_id=id,
+                user=user,
+                headers=headers,
+                peer=peer,
+                parent=parent,
+                fork=fork,
+            )
+        )
         opened = await reply.get()
-        cursor = self._cursors.get(id)
-        if cursor is None or cursor.state.user_id != opened.state.user_id:
-            cursor = self._cursors[id] = Cursor(self._runtime, opened)
+        tracker = self._trackers.get(id)
+        if tracker is None or tracker.state.user_id != opened.state.user_id:
+            tracker = self._trackers[id] = SessionTracker(self._runtime, opened)
         else:
-            cursor.resume(opened)
-        return Session(self, cursor)
-
-
-def check_id(kind: str, value: object) -> None:
-    if not is_id(value):
-        code = Code.IDENTITY_REQUIRED if is_blank(value) else Code.IDENTITY_INVALID
-        raise GovernorError(code, f"a {kind} id is {ID_RULE}")
+            tracker.resume(opened)
+        return Session(self, tracker)
 
 
 class Session:
     """Get one from `Governor.session`. It needs no closing."""
 
-    def __init__(self, sessions: Sessions, cursor: Cursor) -> None:
+    def __init__(self, sessions: Sessions, tracker: SessionTracker) -> None:
         self._sessions = sessions
-        self._cursor = cursor
+        self._tracker = tracker
 
     @property
     def id(self) -> str:
-        return self._cursor.state.id
+        """The id that it was opened with."""
+        return self._tracker.state.id
 
     @property
     def user_id(self) -> str:
-        return self._cursor.state.user_id
+        """The user that it is bound to."""
+        return self._tracker.state.user_id
 
     @property
     def selection_mode(self) -> Literal["auto", "manual"]:
-        return self._cursor.state.selection_mode
+        """Whether the governor chooses its models."""
+        return self._tracker.state.selection_mode
 
     @property
     def manual_route(self) -> str | None:
         """The last route that was selected, which is remembered while the mode is Auto."""
-        return self._cursor.state.manual_route
+        return self._tracker.state.manual_route
 
     @property
     def selection_revision(self) -> int:
-        return self._cursor.state.selection_revision
+        """It goes up with each change that `select` makes."""
+        return self._tracker.state.selection_revision
 
     @property
     def last_decision(self) -> Decision | None:
         """The latest decision. Behind an adapter, this is how to learn a request's id."""
-        return self._cursor.last
+        return self._tracker.latest.decision
 
     def request(
         self,
@@ -141,48 +148,46 @@ class Session:
         if isinstance(providers, str):
             raise TypeError("providers must be a collection of names, not one str")
         reach = None if providers is None else frozenset(providers)
-        if reach and reach not in self._sessions.reaches:
+        if reach:
             self._sessions.check_reach(reach)
-        errand = None
-        if usage_kind != CONVERSATION:
-            if not is_id(usage_kind):
-                raise ValueError(f"usage_kind is {ID_RULE}")
-            errand = Errand(usage_kind)
+        if usage_kind != CONVERSATION and not is_id(usage_kind):
+            raise ValueError(f"usage_kind is {ID_RULE}")
         return Request(
-            self._cursor, prompt, model, max_output_tokens, reach, complete, errand, tied_to
+            tracker=self._tracker,
+            prompt=prompt,
+            model=model,
+            max_output_tokens=max_output_tokens,
+            providers=reach,
+            complete=complete,
+            side_call=None if usage_kind == CONVERSATION else SideCall(usage_kind),
+            tied_to=tied_to,
         )
 
     async def select(self, model: str, *, expected_revision: int | None = None) -> None:
         """Store "auto" or a route as this session's choice, from the next attempt on."""
         _check_model(model)
-        runtime = self._cursor.runtime
-        catalogue = runtime.system.catalogue
-
-        def resolve(policy: Policy) -> str | Refusal | None:
-            return None if model == AUTO else catalogue.names(policy).resolve(model)
-
-        state: SessionState = await runtime.command(
-            lambda reply: Select(reply, self.id, resolve, expected_revision)
-        )
-        self._cursor.update(state)
+        system, route = self._tracker.runtime.system, None
+        if model != AUTO:
+            policy = await system.reader.newest_policy()
+            resolved = system.catalogue.current.names(policy).resolve(model)
+            if isinstance(resolved, Refusal):
+                raise resolved.error()
+            route = resolved
+        self._tracker.update(await system.commit(Select(self.id, route, expected_revision)))
 
     def task(
         self, scope: str, *, max_tokens: int | None = None, max_seconds: float | None = None
     ) -> Task:
         """Count this session's requests toward the task named `scope`. A limit of 0 is none."""
-        return Task(self._cursor, scope, max_tokens, max_seconds)
+        return Task(self._tracker, scope, max_tokens, max_seconds)
 
     async def budgets(self) -> list[dict[str, Any]]:
         """Each budget that this session counts toward, with what is spent and what is left."""
-        runtime, state = self._cursor.runtime, self._cursor.state
-        known, now = runtime.system.ledger.policy, runtime.system.clock.now()
-
-        def read(db: Db) -> list[dict[str, Any]]:
-            policy = policies.refresh(db, known)
-            limits = Limits.of(policy, state.user_id, state.claimed_groups, policy.day(now))
-            return describe(db, limits.budgets, policy)
-
-        return await runtime.read(read, brief=True)
+        system, state = self._tracker.runtime.system, self._tracker.state
+        policy = await system.reader.newest_policy()
+        day = policy.day(system.clock.now())
+        limits = Limits.of(policy, state.user_id, state.claimed_groups, day)
+        return await describe(system.reader, limits.budgets, policy)
 
     async def child(self, id: str) -> "Session":
         """A subagent's session. It takes this one's identity, selection and task."""

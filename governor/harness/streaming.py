@@ -65,7 +65,7 @@ class Relay:
     def __init__(
         self, request: Any, open_stream: Opener, on_error: OnError = lambda *_: None
     ) -> None:
-        self._runtime = request.cursor.runtime
+        self._runtime = request.runtime
         self._live = _Live()
         self._live.on_error = on_error
         # Not a method of this object, whose finalizer must run as soon as the caller drops it.
@@ -162,7 +162,7 @@ async def _relay(
                 finally:
                     await manner._hang_up(upstream)
     finally:
-        del request.cursor.runtime.streams[id(live)]
+        del request.runtime.streams[id(live)]
 
 
 class Stream(Relay, Generic[E]):

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
+from typing import NamedTuple
 
 from ..protocol.errors import ProviderError
 from ..protocol.records import Failure
@@ -83,6 +84,14 @@ _KINDS = {
 }
 
 
+class _Wait(NamedTuple):
+    seconds: float | None = None
+    is_unreadable: bool = False
+
+
+_NO_WAIT, _UNREADABLE = _Wait(), _Wait(is_unreadable=True)
+
+
 def _kind(cls: type) -> str | None:
     names = ((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
     return next((_KINDS[name] for name in names if name in _KINDS), None)
@@ -95,18 +104,20 @@ def understand(error: BaseException, now: float, *, own_timeout: bool) -> Failur
     if isinstance(error, ProviderError):
         code = error.code if isinstance(error.code, str) and _CODE.fullmatch(error.code) else None
         bare = error.status is None and error.code is None  # the provider gave no answer at all
-        return _failure(error.status, code, _seconds(error.retry_after, now), bare)
+        return _failure(error.status, code, _wait(error.retry_after, now), bare)
     kind = _kind(type(error))
     if kind == "sdk":
         return _from_sdk(error, now)
     if kind is None:
         return None
     if kind not in ("timeout", "deadline"):
-        return Failure(True, code=kind)
+        return Failure(retryable=True, code=kind)
     # `fail_after` and `asyncio.timeout` raise while they handle the cancellation that they caused.
     scoped = error.__context__ is not None and not isinstance(error.__context__, Exception)
     own = own_timeout or scoped or kind == "deadline"
-    return Failure(True, code="timeout", own_deadline=own, sent=not _never_connected(error))
+    return Failure(
+        retryable=True, code="timeout", own_deadline=own, sent=not _never_connected(error)
+    )
 
 
 def _never_connected(error: BaseException) -> bool:
@@ -125,7 +136,7 @@ def known_failure(code: object) -> ProviderError:
 
 
 def is_transient(code: str) -> bool:
-    return _failure(None, code, None).retryable
+    return _failure(None, code, _NO_WAIT).retryable
 
 
 def _from_sdk(error: BaseException, now: float) -> Failure:
@@ -139,13 +150,13 @@ def _from_sdk(error: BaseException, now: float) -> Failure:
         status = int(words[0])  # inside a stream, some gateways give the status as the code
     code = next((word for word in words if word in _KNOWN), None)
     headers: Mapping[str, str] = getattr(getattr(error, "response", error), "headers", None) or {}
-    wait = _seconds(headers.get("retry-after-ms"), now)
-    if wait is None or math.isnan(wait):
-        return _failure(status, code, _seconds(headers.get("retry-after"), now))
-    return _failure(status, code, wait / 1000)
+    milliseconds = _wait(headers.get("retry-after-ms"), now).seconds
+    if milliseconds is None:
+        return _failure(status, code, _wait(headers.get("retry-after"), now))
+    return _failure(status, code, _Wait(milliseconds / 1000))
 
 
-def _failure(status: object, code: str | None, wait: float | None, bare: bool = False) -> Failure:
+def _failure(status: object, code: str | None, wait: _Wait, bare: bool = False) -> Failure:
     status = int(status) if isinstance(status, int) and 100 <= status <= 599 else None
     word = (code or "").lower()
     out_of_funds = status == 402 or word in _OUT_OF_FUNDS
@@ -154,15 +165,22 @@ def _failure(status: object, code: str | None, wait: float | None, bare: bool = 
     else:
         final = word in _FINAL and word != "invalid_request_error"  # a type that some put on all
         transient = (status in (408, 429) or status >= 500) and not final
-    return Failure(transient or out_of_funds, status, code, wait, out_of_funds)
+    return Failure(
+        retryable=transient or out_of_funds,
+        status=status,
+        code=code,
+        retry_after=wait.seconds,
+        unreadable_wait=wait.is_unreadable,
+        out_of_funds=out_of_funds,
+    )
 
 
-def _seconds(retry_after: object, now: float) -> float | None:
+def _wait(retry_after: object, now: float) -> _Wait:
     if retry_after is None:
-        return None
+        return _NO_WAIT
     try:
         date = parsedate_tz(str(retry_after))
         seconds = max(0, mktime_tz(date) - now) if date else float(str(retry_after))
     except (ValueError, OverflowError):
-        return math.nan
-    return seconds if 0 <= seconds < math.inf else math.nan
+        return _UNREADABLE
+    return _Wait(seconds) if 0 <= seconds < math.inf else _UNREADABLE

@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager
 from itertools import count
 from typing import Any
 
-from ..actors.runtime.faults import log_fault
 from ..core.governor import Governor
 from ..protocol import wire
 from ..protocol.errors import Code, GovernorError
 from ..protocol.host import Harness
+from ..protocol.logs import log_fault
 from .callbacks import harness_for
 from .service import Service
 

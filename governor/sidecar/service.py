@@ -47,7 +47,12 @@ class Service:
         match frame:
             case wire.Open():
                 session = await governor._sessions.open(
-                    frame.session, frame.user, frame.headers, frame.peer, frame.parent, frame.fork
+                    frame.session,
+                    user=frame.user,
+                    headers=frame.headers,
+                    peer=frame.peer,
+                    parent=frame.parent,
+                    fork=frame.fork,
                 )
                 return _selection(self._keep(session))
             case wire.Select():

@@ -13,10 +13,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..actors.runtime.faults import log_fault
 from ..admin import Admin, Principal
 from ..admin.access import METHODS
 from ..protocol.errors import Code, GovernorError
+from ..protocol.logs import log_fault
 from . import openapi
 from .console_files import console_file
 from .remote import MAX_BODY_BYTES, Rejected, arguments_of, error_reply

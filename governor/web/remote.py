@@ -41,7 +41,7 @@ def arguments_of(body: bytes | bytearray) -> dict[str, Any]:
 
 
 def error_reply(error: GovernorError, admin: Admin) -> tuple[int, dict[str, Any]]:
-    message = error.message.replace(f" {admin._system.ledger.name}", "")
+    message = error.message.replace(f" {admin._system.ledger.location.name}", "")
     details = {
         "code": error.code,
         "message": message,

@@ -1,4 +1,4 @@
-"""Changes to policy, as pure functions that the commit applies to the newest revision.
+"""Changes to policy, as pure functions from one revision to the next.
 
 A patch has the config file's keys. A section or a `quality` mapping is merged, and None puts a
 key back to its default.
@@ -11,11 +11,10 @@ from typing import Any, Literal, TypeVar
 import attrs
 from attrs import evolve
 
-from .. import codec
 from ..errors import Code, GovernorError
 from . import schema
 from .catalogue import Catalogue
-from .policy import ModelPolicy, Policy, Rules, UserPolicy, route_name
+from .policy import ModelPolicy, Policy, Rules, UserPolicy, Weights, route_name
 from .schema import Place
 
 T = TypeVar("T")
@@ -36,7 +35,9 @@ def document(entry: object) -> Any:
     if isinstance(entry, ModelPolicy | UserPolicy):  # these are many, so they are kept short
         keys |= {name: None for name in ("groups", "rate_limits") if not keys.get(name)}
         keys["weights"] = (
-            keys["weights"] if isinstance(entry, ModelPolicy) and entry.weights.text else None
+            keys["weights"]
+            if isinstance(entry, ModelPolicy) and entry.weights != Weights()
+            else None
         )
     return {name: value for name, value in keys.items() if value is not None}
 
@@ -169,12 +170,13 @@ def _differing(path: str, before: Any, after: Any) -> Iterator[dict[str, Any]]:
 
 
 def entries(policy: Policy) -> dict[str, Mapping[str, Any]]:
-    general = {"": policy.rules} if policy.revision else {}
-    return {"rules": general, "models": policy.models, "users": policy.users}
+    return {"rules": {"": policy.rules}, "models": policy.models, "users": policy.users}
 
 
 def differences(old: Policy, new: Policy) -> Iterator[Change]:
     olds = entries(old)
+    if not old.revision:
+        olds["rules"] = {}  # an empty ledger has none
     for kind, after in entries(new).items():
         before = olds[kind]
         if before is not after:
@@ -182,10 +184,3 @@ def differences(old: Policy, new: Policy) -> Iterator[Change]:
                 was, now = before.get(name), after.get(name)
                 if was is not now and was != now:
                     yield Change(kind, name, was, now)
-
-
-def fingerprint(policy: Policy) -> str:
-    """Over the meaning, so that a comment or an identity setting is not a change of policy."""
-    return codec.digest(
-        [codec.plain(policy.rules), codec.plain(policy.models), codec.plain(policy.users)]
-    )

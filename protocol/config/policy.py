@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from attrs import astuple, field, frozen
 
-from ..quota.prices import MAX_LIMIT_CREDITS, PPM, Day, scaled
+from ..quota.periods import Day
+from ..quota.prices import MAX_LIMIT_CREDITS, PPM, TokenWeights, scaled
 from ..values import TASK_TYPES, Mode, Strategy
 from . import schema
 from .routes import split_route
@@ -119,10 +120,8 @@ class Weights:
     cache_write: Decimal = setting(_weight, Decimal(1))
 
     @property
-    def text(self) -> str:
-        """As a record has them."""
-        weights = self.input, self.output, self.cache_read, self.cache_write
-        return "" if set(weights) == {1} else ",".join(str(scaled(w, PPM)) for w in weights)
+    def ppm(self) -> TokenWeights:
+        return TokenWeights(*(scaled(weight, PPM) for weight in astuple(self)))
 
 
 @frozen
@@ -174,6 +173,10 @@ class Fallback:
     same_route_retries: int = setting(whole(0, 99), 0)
     backoff_ms: int = setting(whole(0, 600_000), 250)
     max_backoff_ms: int = setting(whole(0, 600_000), 8_000)
+
+    def applies_to(self, mode: Mode) -> bool:
+        """Whether a request in this mode may go on to another route."""
+        return mode != "manual" if self.enabled is None else self.enabled
 
 
 @frozen
@@ -245,11 +248,12 @@ class UserPolicy(Budget):
 _ANY_USER = UserPolicy()
 
 
-@frozen(eq=False)
+@frozen(eq=False, kw_only=True)
 class Policy:
     """One revision, as an immutable snapshot."""
 
     revision: int = 0
+    stamp: int = 0  # random, since a restored ledger can reach the same revision by other changes
     rules: Rules = field(factory=Rules)
     models: Mapping[str, ModelPolicy] = field(factory=dict)
     users: Mapping[str, UserPolicy] = field(factory=dict, repr=False)

@@ -132,6 +132,7 @@ class StorageSettings:
     url: str | None = setting(_server_url, secret=True)
     lock_timeout_ms: int = setting(whole(0, 600_000), 5_000)
     lease_ms: int = setting(whole(500, 3_600_000), 30_000)
+    worker: Literal["process", "thread"] = setting(choice("process", "thread"), "process")
 
 
 @frozen
@@ -203,5 +204,5 @@ def parse_config(document: object, source: str, place: Place) -> Config:
     settings.identity.check(place.at("identity"))
     rules.check(place)
     place.check(source)
-    policy = Policy(0, rules, found.get("models") or {}, found.get("users") or {})
+    policy = Policy(rules=rules, models=found.get("models") or {}, users=found.get("users") or {})
     return Config(settings, policy, source)

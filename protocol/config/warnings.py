@@ -10,11 +10,11 @@ from .schema import suggest
 _MOST = 10
 
 
-def doubts(policy: Policy, catalogue: Catalogue) -> list[str]:
-    return list(islice(_doubts(policy, catalogue), _MOST))
+def warnings_about(policy: Policy, catalogue: Catalogue) -> list[str]:
+    return list(islice(_warnings(policy, catalogue), _MOST))
 
 
-def _doubts(policy: Policy, catalogue: Catalogue) -> Iterator[str]:
+def _warnings(policy: Policy, catalogue: Catalogue) -> Iterator[str]:
     names, rules, users = catalogue.names(policy), policy.rules, policy.users.items()
     if rules.routing.default != "manual" and not any(m.quality for m in policy.models.values()):
         yield f"routing.default: {rules.routing.default} needs a model with a `quality`"

@@ -1,13 +1,9 @@
-"""Credit arithmetic, in integers."""
+"""What tokens cost. All of the arithmetic is in integers."""
 
 from collections.abc import Iterable
-from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import lru_cache
 from operator import mul
-from zoneinfo import ZoneInfo
-
-from attrs import frozen
+from typing import NamedTuple
 
 PPM = 10**6
 NANOS = 10**9
@@ -18,20 +14,31 @@ MAX_GRANTED_NANOS = 10**18
 MAX_HOLD_NANOS = 2 * 10**17
 
 
-@lru_cache(1024)
-def weights_of(text: str) -> tuple[int, ...]:
-    """A record's `weights`: ppm for input, output, cache reads and writes. Empty is 1 each."""
-    return tuple(map(int, text.split(","))) if text else (PPM,) * 4
+class TokenWeights(NamedTuple):
+    """How much each kind of token counts, in parts per million of a plain token."""
+
+    input: int = PPM
+    output: int = PPM
+    cache_read: int = PPM
+    cache_write: int = PPM
 
 
-def weigh(counts: Iterable[int], weights: str) -> int:
-    """The four counts in millionths of a token of weight 1."""
-    return sum(map(mul, counts, weights_of(weights))) if weights else sum(counts) * PPM
+EQUAL_WEIGHTS = TokenWeights()
+
+
+def weigh(counts: Iterable[int], weights: TokenWeights) -> int:
+    """`Usage.counts` in millionths of a plain token."""
+    return sum(map(mul, counts, weights))
 
 
 def price(weighted: int, ppm: int, tokens_per_credit: int) -> int:
-    """What weighted tokens cost in nanos, rounded up."""
+    """What weighted tokens cost in nanos at a multiplier of `ppm`, rounded up."""
     return -(-weighted * ppm // (tokens_per_credit * (PPM * PPM // NANOS)))
+
+
+def affordable(nanos: int, ppm: int, tokens_per_credit: int) -> int:
+    """The inverse of `price`: the most weighted tokens that `nanos` pay for."""
+    return nanos * tokens_per_credit * (PPM * PPM // NANOS) // ppm
 
 
 def scaled(amount: Decimal, unit: int) -> int:
@@ -43,21 +50,3 @@ def scaled(amount: Decimal, unit: int) -> int:
 def format_credits(nanos: int) -> str:
     whole, part = divmod(abs(nanos), NANOS)
     return "-" * (nanos < 0) + f"{whole}.{part:09d}".rstrip("0").rstrip(".")
-
-
-@frozen
-class Day:
-    """A calendar day as an ISO date, with its bounds in epoch milliseconds."""
-
-    name: str
-    start: int
-    end: int
-
-    @classmethod
-    def around(cls, moment: int, timezone: str) -> "Day":
-        day = datetime.fromtimestamp(moment // 1000, ZoneInfo(timezone)).date()
-        return cls(day.isoformat(), midnight(day, timezone), midnight(day + timedelta(1), timezone))
-
-
-def midnight(day: date, timezone: str) -> int:
-    return int(datetime.combine(day, time(), ZoneInfo(timezone)).timestamp() * 1000)

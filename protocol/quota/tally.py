@@ -1,39 +1,45 @@
-"""Every limit, as one mechanism: the tally that admits a hold or stops it.
+"""The tally, which admits a hold or says which limit stops it.
 
-It is pure. The ledger's transaction runs it on stored totals, and what-if on its own.
+The ledger's transaction runs it on the stored totals, and what-if on totals of its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from functools import partial
 from typing import NamedTuple
 
 from attrs import Factory, define, frozen
 
-from .limits import FREE, Account, Balance, Hold, Owner
+from .accounts import Account, Balance, Subject
+from .holds import Hold
+from .limits import BudgetLimit
 from .prices import MAX_NANOS
+from .tasks import TaskKey, TaskSpend
 
 MINUTE_MS = 60_000
 
 
 class Rate(NamedTuple):
+    """A subject's counts in one clock minute."""
+
     minute: int = 0
     requests: int = 0
     tokens: int = 0
     in_flight: int = 0
 
 
-class Standing(Enum):
-    OPEN = auto()
-    WAIT = auto()  # calls in flight may use up what is left
-    SHORT = auto()
+class Room(Enum):
+    """Whether a budget can take a hold."""
+
+    ENOUGH = auto()
+    HELD = auto()  # there would be, but calls in flight may use it up
+    SPENT = auto()
 
 
-def standing(limit: int, balance: Balance, need: int) -> Standing:
+def room(limit: int, balance: Balance, need: int | None) -> Room:
     left = balance.left(limit)
-    if limit and (left - balance.held >= need or need == FREE):
-        return Standing.OPEN
-    return Standing.WAIT if limit and left > 0 and balance.held else Standing.SHORT
+    if limit and (need is None or left - balance.held >= need):
+        return Room.ENOUGH
+    return Room.HELD if left > 0 and balance.held else Room.SPENT
 
 
 @frozen
@@ -42,12 +48,24 @@ class NoRoom:
     limit: int
     balance: Balance
 
+    @property
+    def left(self) -> int:
+        return self.balance.left(self.limit)
+
 
 @frozen
 class TooFast:
-    owner: Owner
-    key: str  # of `RateLimits`
+    subject: Subject
+    key: str  # the field of `RateLimits` that was reached
     retry_after: float
+
+
+@frozen
+class TaskExhausted:
+    pass
+
+
+Stop = NoRoom | TooFast | TaskExhausted
 
 
 @frozen
@@ -62,92 +80,92 @@ class Alert:
     limit_nanos: int
 
 
-def _seconds_left(minute: int, now: int) -> float:
-    return ((minute + 1) * MINUTE_MS - now) / 1000
-
-
 @define
 class Tally:
-    """It must have an entry for each account and owner that it is asked about."""
+    """It must have an entry for each account, subject and task that it is asked about."""
 
     balances: dict[Account, Balance] = Factory(dict)
-    rates: dict[Owner, Rate] = Factory(dict)
+    rates: dict[Subject, Rate] = Factory(dict)
+    tasks: dict[TaskKey, TaskSpend] = Factory(dict)
 
-    def admit(self, hold: Hold, now: int) -> NoRoom | TooFast | None:
+    def admit(self, hold: Hold, now: int) -> Stop | None:
         """Take the hold, or say what stops it and change nothing."""
-        balances, nanos, need, taken = self.balances, hold.nanos, hold.need, []
-        for account, limit in hold.budgets:
-            spent, held, granted, alerted = balances[account]
-            if (not limit or limit + granted - spent - held < need) and (
-                stop := self._no_room(hold)
-            ):
-                return stop
-            held = held + nanos if held + nanos < MAX_NANOS else MAX_NANOS
-            taken.append((account, _balance((spent, held, granted, alerted))))
-        if hold.rates and (too_fast := self._count(hold, now)):
+        task, balances = hold.task, self.balances
+        if task and task.must_fit and task.must_fit.is_exhausted(self.tasks[task.key], now):
+            return TaskExhausted()
+        full = [
+            NoRoom(account, limit, balances[account])
+            for account, limit in hold.limits.budgets
+            if room(limit, balances[account], hold.need) is not Room.ENOUGH
+        ]
+        if full:
+            return min(full, key=_severity)
+        if hold.limits.rates and (too_fast := self._count(hold, now)):
             return too_fast
-        balances.update(taken)
+        for account, _ in hold.limits.budgets:
+            spent, held, granted, alerted = balances[account]
+            balances[account] = Balance(spent, min(held + hold.nanos, MAX_NANOS), granted, alerted)
         return None
 
-    def _no_room(self, hold: Hold) -> NoRoom | None:
-        """A budget that is spent comes before one that may only be, and then the tightest."""
-
-        def severity(stop: NoRoom) -> tuple[int, int]:
-            left = stop.balance.left(stop.limit)
-            return (1, left - stop.balance.held) if left > 0 else (0, 0)
-
-        stops = [NoRoom(account, limit, self.balances[account]) for account, limit in hold.budgets]
-        closed = (s for s in stops if standing(s.limit, s.balance, hold.need) is not Standing.OPEN)
-        return min(closed, key=severity, default=None)
-
-    def _current(self, owner: Owner, now: int) -> Rate:
-        rate, minute = self.rates[owner], now // MINUTE_MS
+    def _current(self, subject: Subject, now: int) -> Rate:
+        rate, minute = self.rates[subject], now // MINUTE_MS
         # A minute's grace, for a process whose clock or batch is a little behind.
-        return rate if minute <= rate.minute <= minute + 1 else Rate(minute, 0, 0, rate.in_flight)
+        if minute <= rate.minute <= minute + 1:
+            return rate
+        return Rate(minute, in_flight=rate.in_flight)
 
     def _count(self, hold: Hold, now: int) -> TooFast | None:
         counted = {}
-        for owner, most in hold.rates:
-            minute, requests, tokens, in_flight = self._current(owner, now)
+        for subject, most in hold.limits.rates:
+            minute, requests, tokens, in_flight = self._current(subject, now)
+            seconds_left = ((minute + 1) * MINUTE_MS - now) / 1000
             if most.requests_per_minute and requests >= most.requests_per_minute:
-                return TooFast(owner, "requests_per_minute", _seconds_left(minute, now))
+                return TooFast(subject, "requests_per_minute", seconds_left)
             if most.tokens_per_minute and tokens >= most.tokens_per_minute:
-                return TooFast(owner, "tokens_per_minute", _seconds_left(minute, now))
+                return TooFast(subject, "tokens_per_minute", seconds_left)
             if most.max_concurrent and in_flight >= most.max_concurrent:
-                return TooFast(owner, "max_concurrent", 1.0)
-            requests += hold.is_request or owner[0] != "user"
-            counted[owner] = _rate((minute, requests, tokens + hold.tokens, in_flight + 1))
+                return TooFast(subject, "max_concurrent", 1.0)
+            requests += hold.is_request or subject.kind == "route"
+            counted[subject] = Rate(minute, requests, tokens + hold.tokens, in_flight + 1)
         self.rates.update(counted)
         return None
 
     def settle(
         self, hold: Hold, nanos: int, tokens: int, now: int, *, released: bool = False
     ) -> None:
-        """`released`: the hold was reclaimed already, and only the charge is new."""
+        """Charge `nanos`, and release the hold unless it was `released` already."""
         balances, freed = self.balances, 0 if released else hold.nanos
-        for account, _ in hold.budgets:
+        for account, _ in hold.limits.budgets:
             spent, held, granted, alerted = balances[account]
             # A total that stops at the column's maximum is still above every limit.
-            spent = spent + nanos if spent + nanos < MAX_NANOS else MAX_NANOS
-            balances[account] = _balance((spent, held - freed, granted, alerted))
-        for owner, _ in hold.rates:
-            minute, requests, counted, in_flight = self._current(owner, now)
+            spent = min(spent + nanos, MAX_NANOS)
+            balances[account] = Balance(spent, held - freed, granted, alerted)
+        for subject, _ in hold.limits.rates:
+            minute, requests, counted, in_flight = self._current(subject, now)
             counted = min(counted + max(0, tokens - hold.tokens), MAX_NANOS)
-            self.rates[owner] = _rate((minute, requests, counted, in_flight - (not released)))
+            self.rates[subject] = Rate(minute, requests, counted, in_flight - (not released))
 
-    def alerts(self, limits: dict[Account, int], percents: tuple[int, ...]) -> Iterator[Alert]:
-        lowest = min(percents, default=0)
-        for account, limit in limits.items() if percents else ():
+    def alerts(self, budgets: Iterable[BudgetLimit], percents: Iterable[int]) -> Iterator[Alert]:
+        """Those that these budgets have newly earned."""
+        percents = sorted(percents)
+        for account, limit in budgets:
             balance = self.balances[account]
-            total, used = balance.allowance(limit), 100 * balance.spent
-            if limit and used >= lowest * total:
-                for percent in sorted(
-                    p for p in percents if balance.alerted < p and used >= p * total
-                ):
+            allowance = balance.allowance(limit)
+            for percent in percents:
+                if not limit or 100 * balance.spent < percent * allowance:
+                    break
+                if percent > balance.alerted:
                     self.balances[account] = balance._replace(alerted=percent)
-                    yield Alert(*account, percent, balance.spent, total)
+                    yield Alert(
+                        kind=account.kind,
+                        name=account.name,
+                        period=account.period.name,
+                        percent=percent,
+                        spent_nanos=balance.spent,
+                        limit_nanos=allowance,
+                    )
 
 
-_balance = partial(tuple.__new__, Balance)  # a third of the cost of calling the class
-
-_rate = partial(tuple.__new__, Rate)
+def _severity(stop: NoRoom) -> tuple[int, int]:
+    """A budget that is spent comes before one that is only held, and then the tightest."""
+    return (1, stop.left - stop.balance.held) if stop.left > 0 else (0, 0)

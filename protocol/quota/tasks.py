@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-TaskKey = tuple[str, str]
-"""The session at the head of the family, and the scope."""
+
+class TaskKey(NamedTuple):
+    family: str  # the session that the task's sessions descend from
+    scope: str
 
 
 class TaskSpend(NamedTuple):
@@ -14,16 +16,29 @@ class TaskSpend(NamedTuple):
 
 
 @frozen
+class TaskLimits:
+    """A limit of 0 is no limit."""
+
+    scope: str
+    max_tokens: int = 0
+    max_ms: int = 0
+
+    def is_exhausted(self, spend: TaskSpend, now: int) -> bool:
+        elapsed = 0 if spend.started_at is None else now - spend.started_at
+        return 0 < self.max_tokens <= spend.tokens or 0 < self.max_ms <= elapsed
+
+
+@frozen
 class TaskChoice:
-    """A limit that is None stays as it is, if the session is on this scope already."""
+    """What a caller asked for. A limit that is None stays as it is, within the same scope."""
 
     scope: str
     max_tokens: int | None
     max_ms: int | None
 
-    def over(self, earlier: "TaskLimits | None") -> "TaskLimits":
+    def over(self, earlier: TaskLimits | None) -> TaskLimits:
         if earlier is None or earlier.scope != self.scope:
-            earlier = TaskLimits(self.scope, 0, 0)
+            earlier = TaskLimits(self.scope)
         return TaskLimits(
             self.scope,
             earlier.max_tokens if self.max_tokens is None else self.max_tokens,
@@ -32,13 +47,10 @@ class TaskChoice:
 
 
 @frozen
-class TaskLimits:
-    """0 is no limit."""
+class TaskStep:
+    """One attempt's part in a task."""
 
-    scope: str
-    max_tokens: int
-    max_ms: int
-
-    def is_exhausted(self, spend: TaskSpend, now: int) -> bool:
-        elapsed = 0 if spend.started_at is None else now - spend.started_at
-        return 0 < self.max_tokens <= spend.tokens or 0 < self.max_ms <= elapsed
+    key: TaskKey
+    request_id: str  # that it counts under: for a side call, its parent's
+    began: int = 0  # the task's clock starts here, unless it is running already
+    must_fit: TaskLimits | None = None  # None if the attempt goes out even on an exhausted task

@@ -2,76 +2,89 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager
 
 from ...protocol.config.settings import StorageSettings
-from ...protocol.errors import GovernorError
-from .. import files
+from ...protocol.errors import Code, GovernorError
+from .. import migrate
 from .sql import Db
 
+MISSING = "does not exist yet; check where it is, or run `governor import`"
+IN_USE = "is in use; stop its governors first"
 
-class Store(ABC):
-    """Its methods block, and so run on the storage threads."""
 
-    name: str
-    """For messages. It holds no secret."""
-    owner: str
-    """This governor, as its holds name it."""
+def unavailable(name: object, cause: str) -> GovernorError:
+    return GovernorError(Code.GOVERNOR_STORAGE_UNAVAILABLE, f"the ledger {name} {cause}")
+
+
+class CommitInDoubt(GovernorError):
+    """A commit may or may not have taken place."""
+
+    def __init__(self, name: str) -> None:
+        cause = "was lost during a commit; see the audit log before you repeat a change"
+        super().__init__(*unavailable(name, cause).args)
+
+
+class Backend(ABC):
+    """Its methods block, and so run on the worker's connection threads."""
+
     faults: tuple[type[Exception], ...]
-    made_directory = False
+    """What the database's driver raises."""
     heartbeat: float | None = None
-    """The most seconds between commits, if they are how others know that it is alive."""
-    patience = 0.0
-    """With a heartbeat: the seconds after which a server that has not answered is given up."""
+    """The most seconds between commits, if they are how others know that the owner is alive."""
+    host_lock: str | None = None
+    """A file that the host locks, if that is how others know."""
+    made_directory = False
 
-    def __init__(self, settings: StorageSettings, *, create: bool) -> None:
-        self._settings, self._create = settings, create
+    def __init__(self, name: str, settings: StorageSettings, *, create: bool) -> None:
+        self.name, self._settings, self._create = name, settings, create
 
     @abstractmethod
     def connect(self, *, write: bool) -> Db: ...
 
     @abstractmethod
-    @contextmanager
-    def migrated(self, db: Db) -> Iterator[None]:
-        """A transaction, alone on the ledger, that begins by bringing the schema up to date."""
+    def join(self, db: Db, owner: str) -> None:
+        """Become an owner of holds, and migrate. If the schema is current, this locks nothing."""
 
     @abstractmethod
-    def join(self, db: Db) -> None:
-        """Become an owner. Call it within `migrated`."""
-
-    @abstractmethod
-    @contextmanager
-    def committing(self, db: Db, *, alone: bool) -> Iterator[None]:
-        """An owner's transaction. `alone`: no other may run beside it."""
+    def leave(self, db: Db) -> None:
+        """Stop being an owner, and close the connection. The readers are closed by then."""
 
     @abstractmethod
     def is_alive(self, db: Db, owner: str) -> bool: ...
 
     @abstractmethod
-    def leave(self, db: Db) -> None: ...
+    def committing(self, db: Db, *, exclusive: bool) -> AbstractContextManager[None]:
+        """An owner's transaction. `exclusive`: no other may run beside it."""
+
+    def needs_upkeep(self) -> bool:
+        """Whether to call `upkeep`, between commits."""
+        return False
+
+    def upkeep(self, db: Db) -> None:  # noqa: B027
+        pass
 
     @abstractmethod
-    def back_up(self, db: Db, target: Path) -> None:
-        """Fill an empty file with a SQLite ledger."""
+    def migrating(self, db: Db) -> AbstractContextManager[None]:
+        """An exclusive transaction that begins by bringing the schema up to date."""
 
     @abstractmethod
+    def replacing(self, label: str) -> AbstractContextManager[tuple[Db, str]]:
+        """Gives an empty ledger to fill, and says where the present one will be kept.
+
+        The new one takes its place if the block ends well. Raises if a governor is running.
+        """
+
+    @abstractmethod
+    def outage(self, error: Exception) -> str | None:
+        """The cause, if `error` means that the ledger can take no write at all."""
+
     def explain(self, error: Exception) -> GovernorError:
-        """One of `faults`, in words that quote no SQL."""
-
-    def unavailable(self, cause: str) -> GovernorError:
-        return files.unavailable(self.name, cause)
-
-    def _check_version(self, stored: int, newest: int) -> None:
-        if stored > newest:
-            raise self.unavailable(
-                f"has schema version {stored}, from a later llm-governor; upgrade the package"
-            )
-        if not stored and not self._create:
-            raise self._missing()
-
-    def _missing(self) -> GovernorError:
-        return self.unavailable("does not exist yet; check where it is, or run `governor import`")
+        """In words that quote no SQL and no value."""
+        if isinstance(error, GovernorError):
+            return error
+        name = getattr(error, "sqlite_errorname", type(error).__name__)
+        return self.unavailable(self.outage(error) or f"failed with {name}")
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -79,3 +92,16 @@ class Store(ABC):
             yield
         except self.faults as error:
             raise self.explain(error) from None
+
+    def unavailable(self, cause: str) -> GovernorError:
+        return unavailable(self.name, cause)
+
+    def _is_current(self, version: int) -> bool:
+        """Raises if a ledger of this schema version cannot be opened."""
+        if version > len(migrate.MIGRATIONS):
+            raise self.unavailable(
+                f"has schema version {version}, from a later llm-governor; upgrade the package"
+            )
+        if not version and not self._create:
+            raise self.unavailable(MISSING)
+        return version == len(migrate.MIGRATIONS)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from attrs import frozen
 
 from ..backends.sql import Db
+from ..query import query
 
 # Only `day` is indexed, since an index by user would dirty a page for each user in each commit.
 # So a page stops after looking at this many rows, and its cursor goes on from there.
@@ -22,6 +23,8 @@ class Days(NamedTuple):
 
 @frozen
 class Page:
+    """A part of a list."""
+
     rows: list[dict[str, Any]]
     cursor: str | None
     """Where the next page starts. None: there is no more. A page before the last may be short."""
@@ -31,6 +34,7 @@ def cursor_after(row: Mapping[str, Any]) -> str:
     return f"{row['day']}.{row['id']}"
 
 
+@query
 def page(
     db: Db, table: str, days: Days, equal: Mapping[str, object], cursor: str | None, limit: int
 ) -> Page:

@@ -4,6 +4,7 @@ A trigger queues each new row in `unrolled`, and they are folded in many at a ti
 floating point, which cannot overflow; the exact totals are in `balances`.
 """
 
+from ...protocol.records import AttemptKey
 from ..backends.sql import Db, gathered
 
 FOLD_ROWS = 1000
@@ -93,9 +94,9 @@ def fold(db: Db, most: int) -> bool:
     return len(ids) == most
 
 
-def take_back(db: Db, request_id: str, index: int) -> None:
+def take_back(db: Db, key: AttemptKey) -> None:
     """For a row that is about to be replaced."""
-    db.may_keep_house(wait=True)
+    db.lock_totals(wait=True)
     row = "id IN (SELECT id FROM usage_events WHERE request_id = ? AND fallback_index = ?)"
-    if not db.run(f"DELETE FROM unrolled WHERE {row} RETURNING id", request_id, index):
-        _add(db, row, -1, request_id, index)
+    if not db.run(f"DELETE FROM unrolled WHERE {row} RETURNING id", *key):
+        _add(db, row, -1, *key)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...protocol.quota.prices import NANOS
 from ..backends.sql import Db
+from ..query import query
 from .listings import Days
 from .rollups import ROUTE_MEASURES
 
@@ -91,6 +92,7 @@ def _dearest_first(rows: list[Json]) -> list[Json]:
     return sorted(rows, key=lambda row: -row["credits"])
 
 
+@query
 def report(db: Db, days: Days, user: str | None) -> Json:
     if user is not None:  # the other totals are not kept by user
         return {**days._asdict(), "by_user": _by_user(db, days, user)}
@@ -126,6 +128,7 @@ def report(db: Db, days: Days, user: str | None) -> Json:
     }
 
 
+@query
 def users_page(db: Db, period: str, user: str | None, after: str, limit: int) -> list[Json]:
     """Those with a policy or with spending in the period, by id."""
     test, name = (">", after) if user is None else ("=", user)

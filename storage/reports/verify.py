@@ -8,10 +8,15 @@ import msgpack
 from attrs import frozen
 
 from ...protocol import codec
-from ...protocol.decision import CORE_COLUMNS, hash_row
-from ...protocol.quota.limits import Account, counted_toward
+from ...protocol.canonical import weights_from
+from ...protocol.decision import FIELDS
 from ...protocol.quota.prices import MAX_NANOS, price, weigh
 from ..backends.sql import Db
+from ..query import query
+from ..tables.balances import key_of
+from ..tables.decisions import accounts_from, hash_of
+
+_Key = tuple[str, str, str]  # of a row in `balances`
 
 MAX_DIFFERENCES = 100
 _ID = "request_id || ':' || fallback_index"
@@ -23,7 +28,8 @@ _LOOSE_ENDS = {
     ),
     "was admitted, but has neither a hold nor a usage row": (
         f"routing_decisions d LEFT JOIN usage_events u {_ON_ID} LEFT JOIN holds h {_ON_ID}"
-        " WHERE d.route_id IS NOT NULL AND u.id IS NULL AND h.owner IS NULL"
+        f" LEFT JOIN set_aside_charges s {_ON_ID}"
+        " WHERE d.route_id IS NOT NULL AND u.id IS NULL AND h.owner IS NULL AND s.cause IS NULL"
         " AND d.day >= (SELECT usage_from FROM ledger)"
     ),
     "has ended, but still has a hold": f"holds JOIN usage_events {_ON_ID}",
@@ -38,8 +44,10 @@ _LOOSE_ENDS = {
 }
 
 
-@frozen
+@frozen(kw_only=True)
 class Verification:
+    """Whether the ledger's totals, charges and hashes agree with its rows."""
+
     ok: bool
     decisions: int
     usage_rows: int
@@ -47,18 +55,23 @@ class Verification:
     """The first hundred."""
 
 
+@query
 def verify(db: Db) -> Verification:
     differences = tuple(islice(_differences(db), MAX_DIFFERENCES))
-    counts = (db.value(f"SELECT count(*) FROM {t}") for t in ("routing_decisions", "usage_events"))
-    return Verification(not differences, next(counts), next(counts), differences)
+    return Verification(
+        ok=not differences,
+        decisions=db.value("SELECT count(*) FROM routing_decisions"),
+        usage_rows=db.value("SELECT count(*) FROM usage_events"),
+        differences=differences,
+    )
 
 
 def _differences(db: Db) -> Iterator[str]:
     for damage in db.damage():
         yield f"the file is damaged: {damage}"
     yield from _totals(db)
-    for *row, stored in db.scan("routing_decisions", f"{', '.join(CORE_COLUMNS)}, decision_hash"):
-        if hash_row(row) != stored:
+    for *row, stored in db.scan("routing_decisions", f"{', '.join(FIELDS)}, decision_hash"):
+        if hash_of(row) != stored:
             yield f"decision {row[0]}:{row[1]} does not match its hash"
     for digest, body in db.stream("SELECT digest, body FROM candidate_sets"):
         try:
@@ -73,23 +86,29 @@ def _differences(db: Db) -> Iterator[str]:
 
 
 def _totals(db: Db) -> Iterator[str]:
-    spent: Counter[Account] = Counter()
-    held: Counter[Account] = Counter()
-    granted: Counter[Account] = Counter()
+    spent: Counter[_Key] = Counter()
+    held: Counter[_Key] = Counter()
+    granted: Counter[_Key] = Counter()
 
-    def add(totals: Counter[Account], labels: str, user: str, day: str, nanos: int) -> None:
-        for account in counted_toward(labels, user, day):
-            totals[account] += nanos
+    def add(totals: Counter[_Key], limits: str, user: str, day: str, nanos: int) -> None:
+        for account in accounts_from(limits, user, day):
+            totals[key_of(account)] += nanos
 
-    for attempt, labels, user, day, nanos, weights, ppm, tokens_per_credit, *counts in db.scan(
+    for attempt, limits, user, day, nanos, weights, ppm, tokens_per_credit, *counts in db.scan(
         "usage_events",
         f"{_ID}, limits, user_id, day, credit_nanos, weights, multiplier_ppm, tokens_per_credit,"
         " input_tokens, output_tokens, cache_read_tokens, cache_write_tokens",
     ):
-        add(spent, labels, user, day, nanos)
-        if nanos != min(price(weigh(counts, weights), ppm, tokens_per_credit or 1), MAX_NANOS):
+        add(spent, limits, user, day, nanos)
+        cost = price(weigh(counts, weights_from(weights)), ppm, tokens_per_credit or 1)
+        if nanos != min(cost, MAX_NANOS):
             yield f"attempt {attempt} is not charged what its tokens cost"
     for row in db.stream("SELECT * FROM pruned_charges"):
+        add(spent, *row)
+    for row in db.run(
+        "SELECT limits, user_id, day, credit_nanos"
+        f" FROM set_aside_charges JOIN routing_decisions {_ON_ID}"
+    ):
         add(spent, *row)
     for row in db.run(
         f"SELECT limits, user_id, day, nanos FROM holds JOIN routing_decisions {_ON_ID}"

@@ -1,9 +1,10 @@
-"""Which provider made a response id or a signed piece of reasoning. Only a hash of it is kept."""
+"""`ties`: which route made a response id or a signed piece of reasoning, by a hash of it."""
 
 from collections.abc import Iterable
 
 from ...protocol.records import Charge
 from ..backends.sql import Bulk, Db
+from ..query import brief_query
 
 _REMEMBER = Bulk(
     "tie, request, attempt",
@@ -13,9 +14,10 @@ _REMEMBER = Bulk(
 
 
 def remember(db: Db, charges: Iterable[Charge]) -> None:
-    db.bulk(_REMEMBER, [(tie, c.request_id, c.fallback_index) for c in charges for tie in c.ties])
+    db.bulk(_REMEMBER, [(key, *charge.key) for charge in charges for key in charge.affinity_keys])
 
 
-def route_of(db: Db, tie: str) -> str | None:
-    route: str | None = db.value("SELECT route_id FROM ties WHERE key = ?", tie)
+@brief_query
+def route_of(db: Db, key: str) -> str | None:
+    route: str | None = db.value("SELECT route_id FROM ties WHERE key = ?", key)
     return route

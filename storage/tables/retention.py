@@ -49,7 +49,7 @@ def prune(db: Db, policy: Policy, now: int) -> dict[str, int]:
     if keep.decision_days:
         in_use = (
             f"EXISTS (SELECT 1 FROM {t} WHERE {_SAME_ATTEMPT})"
-            for t in ("holds", "pending_decisions")
+            for t in ("holds", "pending_decisions", "set_aside_charges")
         )
         condition = f"day < ? AND NOT ({' OR '.join(in_use)})"
         cutoff = first_day_kept(keep.decision_days, "decisions_from")

@@ -1,20 +1,23 @@
-"""Sessions in the ledger: whose they are, how they choose a model, and which task they are on."""
+"""`sessions` and `people`. The rules for whose a session is are in `protocol/sessions.py`."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from attrs import astuple, evolve, fields
+from attrs import astuple, evolve
 
-from ...protocol.commands import Bind, Forget, Revoke, Select, SetTask
+from ...protocol import sessions as rules
+from ...protocol.commands import Revoke, Select, SetTask
 from ...protocol.config.policy import Policy
-from ...protocol.errors import Code, GovernorError, Refusal
-from ...protocol.host import Identity
-from ...protocol.records import OpenedSession, SessionState
-from ...protocol.values import is_id
-from ..backends.sql import Bulk, Db
-from ..reports import queries
-from . import audit
+from ...protocol.quota.tasks import TaskLimits
+from ...protocol.sessions import Claims, OpenedSession, Opening, SessionState
+from ..backends.sql import Bulk, Db, Row
+from . import decisions
 
-_NAMES = [column.name for column in fields(SessionState)]
+_NAMES = (
+    *("id", "user_id", "revision", "family", "selection_mode", "manual_route"),
+    *("selection_revision", "expires_at", "revoked", "claimed_groups"),
+    *("task_scope", "task_max_tokens", "task_max_ms"),
+)
 _COLUMNS = ", ".join(_NAMES)
 _MARKS = ", ".join("?" * len(_NAMES))
 _CHANGED = Bulk(
@@ -22,181 +25,138 @@ _CHANGED = Bulk(
     f"SELECT known_id, {_COLUMNS} FROM batch LEFT JOIN sessions ON id = known_id"
     " WHERE revision IS NULL OR revision != known_revision",
 )
+_NOTE_REQUESTS = Bulk(
+    "session, request, moment",
+    "UPDATE sessions SET last_request_id = request, used_at = moment FROM batch WHERE id = session",
+)
 _WITH_DESCENDANTS = (
     "id IN (WITH RECURSIVE line(member) AS (SELECT id FROM sessions WHERE id = ?"
     " UNION SELECT id FROM line JOIN sessions ON parent_id = member) SELECT member FROM line)"
 )
-_UNBOUND = Refusal(
-    Code.IDENTITY_REQUIRED, "this session is bound to no user; open it with user= or with headers="
-)
 
 
-def changed(db: Db, known: Iterable[SessionState]) -> dict[str, SessionState | None]:
-    """The stored state of those sessions that are no longer as `known` has them."""
-    rows = db.bulk(_CHANGED, list({(state.id, state.revision) for state in known}))
-    return {name: None if row[0] is None else SessionState(*row) for name, *row in rows}
+def _row(state: SessionState) -> list[Any]:
+    task = state.task
+    spelt = {
+        "revoked": int(state.revoked),
+        "claimed_groups": "\t".join(state.claimed_groups),
+        "task_scope": task and task.scope,
+        "task_max_tokens": task.max_tokens if task else 0,
+        "task_max_ms": task.max_ms if task else 0,
+    }
+    return [spelt[name] if name in spelt else getattr(state, name) for name in _NAMES]
 
 
-def current(known: SessionState, stored: SessionState | None) -> SessionState:
-    """Retention may have deleted the session, and someone else may have its id by now."""
-    if stored is None or stored.user_id != known.user_id:
-        return evolve(known, expires_at=0)
-    return stored
+def _state(row: Row) -> SessionState:
+    values = dict(zip(_NAMES, row, strict=True))
+    scope, tokens, ms = (values.pop(f"task_{name}") for name in ("scope", "max_tokens", "max_ms"))
+    values["task"] = None if scope is None else TaskLimits(scope, tokens, ms)
+    values["revoked"] = bool(values["revoked"])
+    values["claimed_groups"] = tuple(filter(None, values["claimed_groups"].split("\t")))
+    return SessionState(**values)
 
 
-def _load(db: Db, session_id: str) -> SessionState | None:
+def _load(db: Db, session_id: str | None) -> SessionState | None:
+    if session_id is None:
+        return None
     rows = db.run(f"SELECT {_COLUMNS} FROM sessions WHERE id = ?", session_id)
-    return SessionState(*rows[0]) if rows else None
+    return _state(rows[0]) if rows else None
 
 
-def _valid(state: SessionState | None, now: int) -> SessionState:
-    if state is None:
-        raise _UNBOUND.error()
-    if lapse := state.lapse(now):
-        raise lapse.error()
-    return state
+def insert(db: Db, state: SessionState, parent: str | None, now: int) -> None:
+    db.run(
+        f"INSERT INTO sessions ({_COLUMNS}, parent_id, used_at) VALUES ({_MARKS}, ?, ?)"
+        " ON CONFLICT DO NOTHING",
+        *(*_row(state), parent, now),
+    )
 
 
 def _update(db: Db, old: SessionState, new: SessionState) -> SessionState:
     if new == old:
         return old
     new = evolve(new, revision=old.revision + 1)
-    db.run(f"UPDATE sessions SET ({_COLUMNS}) = ({_MARKS}) WHERE id = ?", *astuple(new), new.id)
+    db.run(f"UPDATE sessions SET ({_COLUMNS}) = ({_MARKS}) WHERE id = ?", *_row(new), new.id)
     return new
 
 
-def bind(db: Db, policy: Policy, message: Bind, now: int) -> OpenedSession:
-    identity = message.identity
-    state = _load(db, message.session_id)
-    parent = None if message.parent is None else _valid(_load(db, message.parent), now)
-    owners = {known.user_id for known in (identity, state, parent) if known is not None}
-    if len(owners) > 1:
-        raise GovernorError(Code.IDENTITY_INVALID, "this session belongs to another user")
-
-    is_new = state is None
-    if state is None:
-        state = _valid(_new(policy, message, parent, now), now)
-        db.run(
-            f"INSERT INTO sessions ({_COLUMNS}, parent_id, used_at) VALUES ({_MARKS}, ?, ?)",
-            *(*astuple(state), message.parent, now),
-        )
-    else:
-        state = _resume(db, state, message, parent, now)
-    if identity is not None:
-        _describe(db, identity)
-    if message.act is not None:
-        audit.record(db, message.act, policy, now, {"user_id": state.user_id})
-    return OpenedSession(state, None if is_new else queries.last_decision(db, state.id))
+def changed(db: Db, revisions: Iterable[tuple[str, int]]) -> dict[str, SessionState | None]:
+    """The stored state of each session that is not at the given revision. None if it has gone."""
+    rows = db.bulk(_CHANGED, list(set(revisions)))
+    return {name: None if row[0] is None else _state(row) for name, *row in rows}
 
 
-def _renewed(state: SessionState, identity: Identity) -> SessionState:
-    expiry, groups = identity.expires_at, identity.groups
-    return evolve(
-        state,
-        expires_at=None if expiry is None else int(expiry.timestamp() * 1000),
-        claimed_groups=state.claimed_groups if groups is None else "\t".join(sorted(set(groups))),
+def note_requests(db: Db, rows: Iterable[Row]) -> None:
+    """Each row is a session's id, its latest request's id and the time."""
+    db.bulk(_NOTE_REQUESTS, list(rows))
+
+
+def bind(db: Db, policy: Policy, opening: Opening, now: int) -> OpenedSession:
+    stored = _load(db, opening.session_id)
+    state = rules.opened(
+        opening,
+        stored=stored,
+        parent=_load(db, opening.parent),
+        default_mode="manual" if policy.rules.routing.default == "manual" else "auto",
+        now=now,
     )
-
-
-def _new(
-    policy: Policy, message: Bind, parent: SessionState | None, now: int
-) -> SessionState | None:
-    """Its revision starts at the time, and so above any that a deleted namesake had."""
-    name, identity = message.session_id, message.identity
-    if parent is not None:
-        state = evolve(parent, id=name, revision=now, selection_revision=1)
-        if message.fork:
-            state = evolve(state, family=name).on_task(None)
-    elif user_id := identity.user_id if identity else message.default_user:
-        manual = policy.rules.routing.default == "manual"
-        state = SessionState(name, user_id, now, "manual" if manual else "auto", None, 1, name)
-    else:
-        return None
-    return state if identity is None else _renewed(state, identity)
-
-
-def _resume(
-    db: Db, stored: SessionState, message: Bind, parent: SessionState | None, now: int
-) -> SessionState:
-    state = stored
-    if message.identity is not None:
-        # Credentials renew a binding. Only an administrator takes back a revocation.
-        revoked = 0 if message.act else state.revoked
-        state = evolve(_renewed(state, message.identity), revoked=revoked)
-    if parent is not None and not message.fork and parent.family == state.family:
-        state = state.on_task(parent.task or state.task)
-    state = _update(db, stored, _valid(state, now))
+    if opening.claims is not None:
+        _describe(db, opening.claims)
+    if stored is None:
+        insert(db, state, opening.parent, now)
+        return OpenedSession(state, None)
+    state = _update(db, stored, state)
     db.run("UPDATE sessions SET used_at = ? WHERE id = ?", now, state.id)
     if (state.expires_at, state.claimed_groups) != (stored.expires_at, stored.claimed_groups):
         db.run(
             "UPDATE sessions SET expires_at = ?, claimed_groups = ?, revision = revision + 1"
             f" WHERE id != ? AND {_WITH_DESCENDANTS}",
-            *(state.expires_at, state.claimed_groups, state.id, state.id),
+            *(state.expires_at, "\t".join(state.claimed_groups), state.id, state.id),
         )
-    return state
+    return OpenedSession(state, decisions.last_of_session(db, state.id))
 
 
-def _describe(db: Db, identity: Identity) -> None:
-    name, email = (
-        text if is_id(text) else None for text in (identity.display_name, identity.email)
-    )
-    if name or email:
+def _describe(db: Db, claims: Claims) -> None:
+    if claims.display_name or claims.email:
         db.run(
             "INSERT INTO people VALUES (?, ?, ?) ON CONFLICT (user_id)"
             " DO UPDATE SET display_name = excluded.display_name, email = excluded.email",
-            *(identity.user_id, name, email),
+            *(claims.user_id, claims.display_name, claims.email),
         )
 
 
-def forget(db: Db, policy: Policy, message: Forget, now: int) -> None:
-    db.run("DELETE FROM people WHERE user_id = ?", message.act.target)
-    audit.record(db, message.act, policy, now)
+def forget(db: Db, user_id: str) -> None:
+    db.run("DELETE FROM people WHERE user_id = ?", user_id)
 
 
-def revoke(db: Db, policy: Policy, message: Revoke, now: int) -> int:
-    which = "user_id = ?" if message.of_user else _WITH_DESCENDANTS
+def revoke(db: Db, command: Revoke) -> int:
+    which = "user_id = ?" if command.of_user else _WITH_DESCENDANTS
     rows = db.run(
         "UPDATE sessions SET revoked = 1, revision = revision + 1"
         f" WHERE revoked = 0 AND {which} RETURNING 1",
-        message.act.target,
+        command.audit.target,
     )
-    audit.record(db, message.act, policy, now, {"sessions": len(rows)})
     return len(rows)
 
 
-def select(db: Db, policy: Policy, message: Select, now: int) -> SessionState:
-    state = _valid(_load(db, message.session_id), now)
-    if message.expected_revision not in (None, state.selection_revision):
-        raise GovernorError(
-            Code.SELECTION_REVISION_CONFLICT,
-            f"the selection is at revision {state.selection_revision}, "
-            f"not {message.expected_revision}",
-        )
-    route = message.resolve(policy)
-    if isinstance(route, Refusal):
-        raise route.error()
-    if route is None:
-        chosen = evolve(state, selection_mode="auto")
-    else:
-        chosen = evolve(state, selection_mode="manual", manual_route=route)
-    if chosen == state:
-        return state
-    return _update(db, state, evolve(chosen, selection_revision=state.selection_revision + 1))
+def select(db: Db, command: Select, now: int) -> SessionState:
+    state = rules.valid(_load(db, command.session_id), now)
+    rules.check_selection_revision(state, command.expected_revision)
+    return _update(db, state, rules.selected(state, command.route))
 
 
-def set_task(db: Db, message: SetTask) -> SessionState:
-    state = _load(db, message.session_id)
+def set_task(db: Db, command: SetTask) -> SessionState:
+    state = _load(db, command.session_id)
     if state is None:
-        raise _UNBOUND.error()
-    limits = message.choice.over(state.task)
-    moved = state.on_task(limits)
-    if moved != state:
+        raise rules.UNBOUND.error()
+    limits = command.choice.over(state.task)
+    if limits != state.task:
         # Its children follow it, and all that share the budget have the same limits.
-        for root, scope in ((state.id, state.task_scope), (state.family, moved.task_scope)):
+        earlier = state.task.scope if state.task else ""
+        for root, scope in ((state.id, earlier), (state.family, limits.scope)):
             db.run(
                 "UPDATE sessions SET task_scope = ?, task_max_tokens = ?, task_max_ms = ?,"
                 " revision = revision + 1 WHERE id != ? AND family = ?"
                 f" AND coalesce(task_scope, '') = ? AND {_WITH_DESCENDANTS}",
-                *(*astuple(limits), state.id, state.family, scope or "", root),
+                *(*astuple(limits), state.id, state.family, scope, root),
             )
-    return _update(db, state, moved)
+    return _update(db, state, evolve(state, task=limits))

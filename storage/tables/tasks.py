@@ -1,4 +1,4 @@
-"""Task budgets in the ledger.
+"""`tasks`: what each task has spent.
 
 A generation is the UUIDv7 of its reset, so a request counts if its own id is later.
 """
@@ -6,11 +6,10 @@ A generation is the UUIDv7 of its reset, so a request counts if its own id is la
 from collections.abc import Iterable
 
 from ...protocol.commands import ResetTask
-from ...protocol.messages import Proposal
-from ...protocol.quota.tasks import TaskKey, TaskSpend
-from ...protocol.records import Charge
+from ...protocol.quota.tasks import TaskKey, TaskSpend, TaskStep
 from ...protocol.values import MAX_TOKENS
 from ..backends.sql import Bulk, Db
+from ..query import brief_query
 
 _KEY = "family = task_family AND scope = task_scope"
 _READ = Bulk(
@@ -31,32 +30,29 @@ _ADD = Bulk(
 )
 
 
-def spends(db: Db, keys: Iterable[TaskKey]) -> dict[TaskKey, TaskSpend]:
+@brief_query
+def spends(db: Db, keys: list[TaskKey]) -> dict[TaskKey, TaskSpend]:
     found = dict.fromkeys(keys, TaskSpend())
     for family, scope, *spend in db.bulk(_READ, list(found)):
-        found[family, scope] = TaskSpend(*spend)
+        found[TaskKey(family, scope)] = TaskSpend(*spend)
     return found
 
 
-def start(db: Db, proposals: Iterable[Proposal]) -> None:
-    began = {p.admit.session.task_key: p.admit.began for p in proposals}
-    db.bulk(_START, [(*key, moment) for key, moment in began.items() if key])
+def start(db: Db, steps: Iterable[TaskStep]) -> None:
+    began = {step.key: step.began for step in steps}
+    db.bulk(_START, [(*key, moment) for key, moment in began.items()])
 
 
-def add(db: Db, charges: Iterable[Charge]) -> None:
-    rows = [
-        (*charge.hold.task, min(charge.bill.usage.total_tokens, MAX_TOKENS))
-        for charge in charges
-        if charge.hold.task
-    ]
-    db.bulk(_ADD, rows)
+def add(db: Db, used: Iterable[tuple[TaskStep, int]]) -> None:
+    """Count each step's tokens."""
+    db.bulk(_ADD, [(*step.key, step.request_id, min(tokens, MAX_TOKENS)) for step, tokens in used])
 
 
-def reset(db: Db, message: ResetTask) -> None:
+def reset(db: Db, command: ResetTask) -> None:
     db.run(
         "INSERT INTO tasks VALUES (?, ?, ?, NULL, 0) ON CONFLICT (family, scope) DO UPDATE"
         " SET generation = excluded.generation, started_at = NULL, tokens = 0"
         " WHERE tasks.generation < excluded.generation",
-        *message.key,
-        message.generation,
+        *command.key,
+        command.generation,
     )

@@ -17,7 +17,6 @@ from llm_governor.actors.runtime.actor import Actor
 from llm_governor.actors.writer import Writer
 from llm_governor.harness.openai import govern
 from llm_governor.simulator import Reply
-from llm_governor.storage.ledger import Ledger
 
 pytestmark = [pytest.mark.anyio, both_databases]
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])

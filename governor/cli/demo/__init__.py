@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ...admin.config_file import load_config
-from ...core.governor import open_governor
+from ...core.opening import open_governor
 from ...harness.openai import govern
 from ...protocol.config.routes import split_route
 from ...protocol.errors import GovernorError

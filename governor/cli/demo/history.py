@@ -7,7 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from ...core.governor import Governor, open_governor
+from ...core.governor import Governor
+from ...core.opening import open_governor
 from ...protocol.errors import GovernorError, ProviderError
 from ...protocol.values import Usage
 from .scenes import SCENES, USERS

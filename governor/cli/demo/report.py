@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ...protocol.quota.prices import NANOS
-from ...storage.reports.queries import Step
+from ...storage.reports.explain import Step
 from ..output import printable
 
 _TOKENS = "input_tokens + output_tokens + cache_read_tokens + cache_write_tokens"

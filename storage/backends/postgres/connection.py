@@ -3,7 +3,7 @@
 import math
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from time import monotonic
 from typing import Any
@@ -17,7 +17,9 @@ from psycopg.types.string import TextLoader
 from ..sql import Bulk, Db, Row
 from . import dialect
 
-_LEDGER_LOCK, _HOUSE_LOCK = 0x4C4C4D47_0001, 0x4C4C4D47_0002
+LONG_SECONDS = 900.0  # for one statement of a report or a migration
+
+_LEDGER_LOCK, _TOTALS_LOCK = 0x4C4C4D47_0001, 0x4C4C4D47_0002
 # Locks the rows that exist, and those that it inserts, without writing to the former.
 _LOCK = Bulk(
     "key",
@@ -33,44 +35,30 @@ class _Number(Loader):
 
 
 class PostgresDb(Db):
-    shared = True
+    """It connects when a transaction begins, and again if the connection has been lost.
 
-    def __init__(self, connect: Callable[[], psycopg.Connection[Any]], set_up: str) -> None:
-        self._connect, self._set_up, self._cursors = connect, set_up, count()
-        self._asked_at = math.inf  # of the statement that awaits its answer
-        self._open()
+    It keeps no state on the server between transactions, so a pooler may come between.
+    """
 
-    def _open(self) -> None:
-        self._server = self._connect()
-        self._server.adapters.register_loader("numeric", _Number)
-        self._server.adapters.register_loader("json", TextLoader)
-        try:
-            self._execute(self._set_up)
-        except BaseException:
-            self._server.close()
-            raise
+    concurrent = True
+
+    def __init__(
+        self, dial: Callable[[], psycopg.Connection[Any]], set_up: str, patience: float
+    ) -> None:
+        """`set_up` begins each transaction. `patience` is the seconds that an answer may take."""
+        self._dial, self._set_up, self._cursors = dial, set_up, count()
+        self._usual_patience = self._patience = patience
+        self._server: psycopg.Connection[Any] | None = None
+        self.deadline = math.inf
+        """When the statement that awaits its answer should be given up."""
 
     def _execute(self, sql: str, parameters: Sequence[object] = ()) -> psycopg.Cursor[Any]:
-        self._asked_at = monotonic()
+        assert self._server is not None, "statements run in transactions"
+        self.deadline = monotonic() + self._patience
         try:
             return psycopg.RawCursor(self._server).execute(sql, parameters or None)
         finally:
-            self._asked_at = math.inf
-
-    def give_up(self, after: float) -> None:
-        if monotonic() - self._asked_at > after:
-            with (
-                suppress(OSError, psycopg.Error),
-                socket.socket(fileno=socket.dup(self._server.fileno())) as line,
-            ):
-                line.shutdown(socket.SHUT_RDWR)
-
-    def _rows(self, sql: str, parameters: Sequence[object]) -> list[Any]:
-        cursor = self._execute(sql, parameters)
-        return cursor.fetchall() if cursor.description else []
-
-    def run(self, sql: str, *parameters: object) -> list[Any]:
-        return self._rows(dialect.query(sql), parameters)
+            self.deadline = math.inf
 
     def _cursor(self, sql: str, parameters: Sequence[object]) -> Any:
         return self._execute(dialect.query(sql), parameters)
@@ -85,14 +73,15 @@ class PostgresDb(Db):
         if not rows:
             return []
         text = orjson.dumps(rows, default=_as_json).decode()
-        return self._rows(dialect.bulk(statement, rows), [text])
+        cursor = self._execute(dialect.bulk(statement, rows), [text])
+        return cursor.fetchall() if cursor.description else []
 
     def lock(self, keys: Iterable[str]) -> None:
         self.bulk(_LOCK, [(key,) for key in set(keys)])
 
-    def may_keep_house(self, *, wait: bool = False) -> bool:
+    def lock_totals(self, *, wait: bool = False) -> bool:
         function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
-        return self.value(f"SELECT {function}({_HOUSE_LOCK})") is not False
+        return self.value(f"SELECT {function}({_TOTALS_LOCK})") is not False
 
     def damage(self) -> list[str]:
         return []
@@ -100,45 +89,70 @@ class PostgresDb(Db):
     def renumber(self, table: str) -> None:
         self.run(f"SELECT setval('{table}_id_seq', max(id)) FROM {table}")
 
-    def begin(self, script: str) -> None:
+    def reading(self, *, brief: bool = True) -> AbstractContextManager[None]:
+        return self._transaction("REPEATABLE READ READ ONLY", "", brief)
+
+    def writing(
+        self, *, exclusive: bool, first: str = "", brief: bool = True
+    ) -> AbstractContextManager[None]:
+        """`first` is a statement to send along with the BEGIN."""
+        lock = f"SELECT pg_advisory_xact_lock{'' if exclusive else '_shared'}({_LEDGER_LOCK})"
+        return self._transaction("READ COMMITTED", f"{lock}; {first}", brief)
+
+    @contextmanager
+    def _transaction(self, mode: str, first: str, brief: bool) -> Iterator[None]:
+        try:
+            self._begin(f"BEGIN ISOLATION LEVEL {mode}; {self._set_up}; {first}")
+            self._patience = self._patience if brief else LONG_SECONDS
+            yield
+            self._execute("COMMIT")
+        except BaseException as error:
+            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                self.close()  # a standby: the address may lead to the primary next time
+            elif not self.is_lost:
+                with suppress(psycopg.Error):
+                    self._execute("ROLLBACK")
+            raise
+        finally:
+            self._patience = self._usual_patience
+
+    def _begin(self, script: str) -> None:
         """A connection that was lost while idle is made again, since nothing is in doubt."""
-        if not self._server.closed:
+        if not self.is_lost:
             try:
                 self._execute(script)
                 return
             except psycopg.Error:
-                if not self._server.closed:
+                if not self.is_lost:
                     raise
-        self._server.close()
-        self._open()
+        self.close()
+        self._server = self._dial()
+        self._server.adapters.register_loader("numeric", _Number)
+        self._server.adapters.register_loader("json", TextLoader)
         self._execute(script)
-
-    @contextmanager
-    def transaction(
-        self, *, write: bool = True, alone: bool = True, first: str = ""
-    ) -> Iterator[None]:
-        lock = f"SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({_LEDGER_LOCK})"
-        mode = f"READ COMMITTED; {lock}" if write else "REPEATABLE READ READ ONLY"
-        try:
-            self.begin(f"BEGIN ISOLATION LEVEL {mode}; {first}")
-            yield
-            self._execute("COMMIT")
-        except BaseException:
-            with suppress(psycopg.Error):
-                self._execute("ROLLBACK")
-            raise
 
     @property
     def is_lost(self) -> bool:
-        return self._server.closed
+        return self._server is None or self._server.closed
+
+    def hang_up(self) -> None:
+        """From any thread. The statement that is waiting fails at once."""
+        if (server := self._server) is not None:
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.socket(fileno=socket.dup(server.fileno())) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
 
     def interrupt(self) -> None:
-        if self._server.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+        if self._server is not None and self.deadline < math.inf:
             with suppress(psycopg.Error):
-                self._server.cancel_safe(timeout=1)
+                self._server.cancel_safe(timeout=0.5)
+        self.hang_up()
 
     def close(self) -> None:
-        self._server.close()
+        if self._server is not None:
+            self._server.close()
 
 
 def _as_json(value: object) -> object:

@@ -1,62 +1,101 @@
 """Which governors on this machine are alive, so that only a dead one's holds are reclaimed.
 
-Each keeps a lock on a file of its own, which the kernel drops when the process dies. Unlike a
+A worker keeps a lock on a file of its own, which the kernel drops when the process dies. Unlike a
 process id it cannot be reused, and unlike a heartbeat it does not lapse when the process is slow.
-The lock is SQLite's, which works on every platform and between governors in one process.
-
-Use these inside a write transaction: then nobody sees a file between its creation and its lock.
+The host locks a second file, and so its governor stays alive while a worker is being replaced.
 """
 
 import glob
-import secrets
+import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
-from ...files import connect, create_private_file, primary_code
+from ...files import create_private_file
+from ...locking import open_descriptor, try_lock
+from .connection import SqliteDb, primary_code
+
+_PREDECESSOR_SECONDS = 5  # for a killed worker to let go
 
 
-def living(database: Path) -> list[Path]:
-    """The files of those that are alive. It deletes the others."""
-    found = []
-    for file in database.parent.glob(glob.escape(f"{database.name}-owner-") + "[0-9a-f]" * 16):
-        if _is_locked(file):
-            found.append(file)
-        else:
-            file.unlink(missing_ok=True)
-    return found
-
-
-class Owner:
+class Owners:
     def __init__(self, database: Path) -> None:
-        self.id = secrets.token_hex(8)
         self._database = database
-        living(database)
-        create_private_file(self._file(self.id))
-        self._lock = connect(self._file(self.id), 0)
-        _take(self._lock)
+        self._lock: SqliteDb | None = None
 
     def _file(self, owner: str) -> Path:
         return self._database.with_name(f"{self._database.name}-owner-{owner}")
 
+    def host_file(self, owner: str) -> Path:
+        return self._file(f"{owner}-host")
+
+    def _all(self) -> Iterator[str]:
+        pattern = glob.escape(self._file("").name) + "[0-9a-f]" * 16
+        return (file.name[-16:] for file in self._database.parent.glob(pattern))
+
+    def join(self, owner: str) -> None:
+        self.count_living()
+        while self._lock is None:
+            create_private_file(self._file(owner))
+            try:
+                lock = _locked(self._file(owner), _PREDECESSOR_SECONDS)
+            except sqlite3.OperationalError:
+                if self._file(owner).exists():
+                    raise
+                continue
+            # Until it was locked, another governor could take it for a dead one's.
+            if self._file(owner).exists():
+                self._lock = lock
+            else:
+                lock.close()
+        create_private_file(self.host_file(owner))
+
+    def leave(self, owner: str) -> None:
+        if self._lock is not None:
+            self._lock.close()
+            self._delete(owner)
+
     def is_alive(self, owner: str) -> bool:
-        return owner == self.id or _is_locked(self._file(owner))
+        """It deletes a dead one's files."""
+        if _host_is_alive(self.host_file(owner)):
+            return True
+        try:
+            with closing(_locked(self._file(owner), 0)), suppress(OSError):
+                self._delete(owner)
+        except sqlite3.Error as error:
+            # A file that cannot be tested, such as another account's, counts as alive.
+            return primary_code(error) == sqlite3.SQLITE_BUSY or self._file(owner).exists()
+        with suppress(OSError):
+            if os.name == "nt":  # where a file cannot be deleted while it is open
+                self._delete(owner)
+        return False
 
-    def close(self) -> None:
-        self._lock.close()
-        self._file(self.id).unlink(missing_ok=True)
+    def count_living(self) -> int:
+        return sum(map(self.is_alive, list(self._all())))
+
+    def _delete(self, owner: str) -> None:
+        self.host_file(owner).unlink(missing_ok=True)
+        self._file(owner).unlink(missing_ok=True)
 
 
-def _take(lock: sqlite3.Connection) -> None:
-    lock.execute("PRAGMA journal_mode = OFF")
-    lock.execute("BEGIN EXCLUSIVE")
-
-
-def _is_locked(file: Path) -> bool:
+def _locked(file: Path, timeout: float) -> SqliteDb:
+    lock = SqliteDb(file, write=True, timeout=timeout)
     try:
-        with closing(connect(file, 0)) as lock:
-            _take(lock)
-    except sqlite3.Error as error:
-        # A file that cannot be tested, such as another account's, counts as alive.
-        return primary_code(error) == sqlite3.SQLITE_BUSY or file.exists()
-    return False
+        lock.run("PRAGMA journal_mode = OFF")
+        lock.run("BEGIN EXCLUSIVE")
+    except BaseException:
+        lock.close()
+        raise
+    return lock
+
+
+def _host_is_alive(file: Path) -> bool:
+    try:
+        descriptor = open_descriptor(file)
+    except OSError:
+        return False
+    try:
+        return not try_lock(descriptor)
+    finally:
+        os.close(descriptor)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import anyio
@@ -17,38 +16,14 @@ class Event(Protocol):
     def wait(self) -> Awaitable[object]: ...
 
 
-class _AsyncioEvent:
-    """`asyncio.Event` asks for the running loop at each wait, which is a system call."""
-
-    __slots__ = ("_loop", "_waiters")
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._waiters: list[asyncio.Future[None]] | None = []  # None once it is set
-
-    def set(self) -> None:
-        waiters, self._waiters = self._waiters, None
-        for waiter in waiters or ():
-            if not waiter.cancelled():
-                waiter.set_result(None)
-
-    def wait(self) -> Awaitable[None]:
-        waiter: asyncio.Future[None] = asyncio.Future(loop=self._loop)
-        if self._waiters is None:
-            waiter.set_result(None)
-        else:
-            self._waiters.append(waiter)
-        return waiter
-
-
 def _on_asyncio() -> bool:
     return isinstance(current_token().native_token, asyncio.AbstractEventLoop)
 
 
 def event_type() -> Callable[[], Event]:
-    """Every request waits on two events, and anyio looks up the backend for each."""
+    """Every request waits on two events, and anyio would look up the backend for each."""
     if _on_asyncio():
-        return partial(_AsyncioEvent, asyncio.get_running_loop())
+        return asyncio.Event
     import trio
 
     return trio.Event
