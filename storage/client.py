@@ -126,9 +126,8 @@ class Ledger:
                 await self._wait_to_restart()
                 self._start()
             if (link := self._link) is not None:
-                await link.run(self._on_frame, self._hold_host_lock)
-                await link.reap()
-                self._on_death(link)
+                await link.run(self._on_frame)
+                self._on_death(start_failure=await link.close())
 
     async def close(self) -> None:
         """Call this once `serve` has ended. If it is cancelled, call it again."""
@@ -138,8 +137,7 @@ class Ledger:
             if self._opening and link.worker.is_process and not self._first_open.is_refused:
                 link.worker.kill()  # it may be waiting for a server that will not answer
             await link.leave()
-            await link.reap()
-            link.worker.close()
+            await link.close()
             self._link = None
         if self._host_lock is not None:
             self._host_lock.close()
@@ -167,6 +165,8 @@ class Ledger:
             question.answer(message)
         elif self._opening and number == self._opening:
             self._on_opened(message)
+        elif self._host_lock is not None:
+            self._host_lock.take()
 
     def _on_opened(self, opened: Opened | Refusal) -> None:
         assert self._link is not None
@@ -179,15 +179,10 @@ class Ledger:
         if opened.host_lock and self._host_lock is None and self._link.worker.is_process:
             with suppress(OSError):  # the worker's own lock still shows that it is alive
                 self._host_lock = HostLock(opened.host_lock)
-            self._hold_host_lock()
         for question in self._questions.values():
             question.was_sent = True
             self._link.send(question.frame)
         return self._first_open.set(opened)
-
-    def _hold_host_lock(self) -> None:
-        if self._host_lock is not None:
-            self._host_lock.take()
 
     def _take_receipt(
         self, batch: Batch, on_receipt: Callable[[Receipt | Refusal], None], got: Receipt | Refusal
@@ -218,12 +213,10 @@ class Ledger:
                 )
             self.policy.current = update.applied_to(known)
 
-    def _on_death(self, link: Link) -> None:
-        failure = link.start_failure()
-        link.worker.close()
+    def _on_death(self, *, start_failure: str | None) -> None:
         self._link = None
-        if failure is not None:
-            return self._fail_all(self._cannot_start(failure))
+        if start_failure is not None:
+            return self._fail_all(self._cannot_start(start_failure))
         if self._opening:
             self._failed_starts += 1
         else:

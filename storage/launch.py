@@ -146,10 +146,10 @@ class HostLock:
         with _starting:
             self._descriptor = open_descriptor(path)
             _after_fork.add(self.close)
-        self._is_held = False
+        self._is_held = try_lock(self._descriptor)
 
     def take(self) -> None:
-        """Another governor may be testing it just now, so call this again later."""
+        """In case another governor was testing the lock at the first try."""
         self._is_held = self._is_held or try_lock(self._descriptor)
 
     def close(self) -> None:

@@ -1,31 +1,38 @@
-"""The host's end of the socket to one worker. Nothing here blocks."""
+"""The host's end of the socket to one worker. Nothing here blocks the event loop."""
 
+import socket
+import threading
 from collections.abc import Callable
-from time import monotonic
+from contextlib import suppress
 
 import anyio
-import anyio.lowlevel
+from anyio.lowlevel import checkpoint
 
 from ..protocol.framing import Deframer
-from . import frames
+from .frames import HEARTBEAT_SECONDS
 from .launch import WorkerHandle, about_python
 
 _READ_BYTES = 2**18
-_START_SECONDS = 15.0  # until its first heartbeat
-_SILENCE_SECONDS = 3.0
-_LEAVING_SECONDS = 5.0
+# How long the worker may be silent: until its first heartbeat, after that, and while it leaves.
+_START_SECONDS, _SILENCE_SECONDS, _LEAVING_SECONDS = 15.0, 3.0, 5.0
 _REAPING_TRIES = 1000
 
 
 class Link:
     def __init__(self, *, on_thread: bool) -> None:
         self.worker = WorkerHandle(on_thread=on_thread)
-        self.has_spoken = False
         self._socket = self.worker.socket
         self._frames = Deframer()
         self._unsent = bytearray()
         self._has_unsent = anyio.Event()
+        self._has_spoken = self._is_leaving = self._timed_out = False
         self._silence = 0.0
+        # A thread, since a test's mock clock would race through any timer of the event loop.
+        self._has_ended = threading.Event()
+        self._watchdog = threading.Thread(
+            target=self._watch, name="llm-governor-watch", daemon=True
+        )
+        self._watchdog.start()
 
     def send(self, frame: bytes) -> None:
         was_empty = not self._unsent
@@ -43,20 +50,19 @@ class Link:
         except OSError:  # it has died, which reading will find
             self._unsent.clear()
 
-    def _receive(self) -> bytes | None:
+    def _receive(self, size: int = _READ_BYTES, flags: int = 0) -> bytes | None:
         """Empty at the end, and None if there is nothing yet."""
         try:
-            return self._socket.recv(_READ_BYTES)
+            return self._socket.recv(size, flags)
         except BlockingIOError:
             return None
         except OSError:
             return b""
 
-    async def run(self, on_frame: Callable[[bytearray], None], on_tick: Callable[[], None]) -> None:
+    async def run(self, on_frame: Callable[[bytearray], None]) -> None:
         """Until the worker dies or falls silent. If this is cancelled, it can be called again."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_sending)
-            tasks.start_soon(self._watch, tasks.cancel_scope, on_tick)
             await self._keep_receiving(on_frame)
             tasks.cancel_scope.cancel()
 
@@ -65,7 +71,7 @@ class Link:
             await anyio.wait_readable(self._socket)
             if (data := self._receive()) == b"":
                 return
-            self.has_spoken, self._silence = True, 0
+            self._has_spoken, self._silence = True, 0
             for body in self._frames.feed(data or b""):
                 on_frame(body)
 
@@ -77,39 +83,43 @@ class Link:
             self._has_unsent = anyio.Event()
             await self._has_unsent.wait()
 
-    async def _watch(self, life: anyio.CancelScope, on_tick: Callable[[], None]) -> None:
-        """Ends `life` if the worker's heartbeat stops, as when it gets SIGSTOP."""
-        while self._silence < (_SILENCE_SECONDS if self.has_spoken else _START_SECONDS):
-            began = monotonic()  # not the loop's clock, which a test may have mocked
-            await anyio.sleep(frames.HEARTBEAT_SECONDS)
-            on_tick()
-            if self.worker.is_process:
-                # Time in which the host itself was busy or suspended does not count.
-                self._silence += min(monotonic() - began, frames.HEARTBEAT_SECONDS)
-        self.worker.kill()
-        life.cancel()
+    def _watch(self) -> None:
+        """Ends a worker whose heartbeat has stopped, as when it gets SIGSTOP.
+
+        It counts its own waits, so the time in which the whole machine was asleep does not count.
+        """
+        while not self._has_ended.wait(HEARTBEAT_SECONDS):
+            has_unread = self._receive(1, socket.MSG_PEEK)  # then it is the host that is busy
+            if self._is_leaving or (self.worker.is_process and not has_unread):
+                self._silence += HEARTBEAT_SECONDS
+            patience = _SILENCE_SECONDS if self._has_spoken else _START_SECONDS
+            if self._silence > (_LEAVING_SECONDS if self._is_leaving else patience):
+                self._timed_out = True
+                self.worker.kill()
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
+                return
 
     async def leave(self) -> None:
         """Let the worker settle and close the database. If this is cancelled, call it again."""
-        self.worker.ask_to_leave()
-        deadline = monotonic() + _LEAVING_SECONDS
-        while self._receive() != b"" and monotonic() < deadline:
-            with anyio.move_on_after(frames.HEARTBEAT_SECONDS):
-                await anyio.wait_readable(self._socket)
+        if not self._is_leaving:
+            self._is_leaving, self._silence = True, 0
+            self.worker.ask_to_leave()
+        while self._receive() != b"":
+            await anyio.wait_readable(self._socket)
 
-    async def reap(self) -> None:
-        """Make sure that the worker has ended, which is at most a moment away."""
+    async def close(self) -> str | None:
+        """Once the socket has ended. Says why the worker never began to serve, if it knows."""
         for tries in range(_REAPING_TRIES):
             if self.worker.wait(0.001):
-                return
-            if tries >= 20 or self.has_spoken:  # or else its exit status may say why it failed
+                break
+            if tries >= 100 or self._has_spoken:  # or else its exit status may give the cause
                 self.worker.kill()
-            await anyio.lowlevel.checkpoint()
-
-    def start_failure(self) -> str | None:
-        """Why the worker, which has ended, never began to serve. None if it was killed."""
-        if self.has_spoken:
-            return None
-        if self._silence >= _START_SECONDS:
-            return about_python(f"did not answer in {_START_SECONDS:.0f} s")
-        return self.worker.exit_cause()
+            await checkpoint()
+        self._has_ended.set()
+        self._watchdog.join()
+        failure = None if self._has_spoken else self.worker.exit_cause()
+        if self._timed_out and not self._has_spoken:
+            failure = about_python(f"did not answer in {_START_SECONDS:.0f} s")
+        self.worker.close()
+        return failure

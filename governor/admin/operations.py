@@ -61,6 +61,11 @@ def _warnings(ends: LooseEnds) -> Iterator[str]:
 
 
 class OperationMethods(Service):
+    @property
+    def config_notice(self) -> str | None:
+        """Set if, at start-up, the config differed from the policy that was last imported."""
+        return self._notice.text if self._notice else None
+
     @needs(READ)
     async def health(self) -> Health:
         """Test that the ledger takes a write, and say what is wrong, if anything is."""

@@ -82,8 +82,11 @@ def load_tally(db: Db, distinct: list[Limits]) -> Tally:
 
 
 def save_tally(db: Db, tally: Tally, loaded: Tally) -> None:
-    """Write the totals that are no longer as they were `loaded`."""
-    store(db, [(key, now) for key, now in tally.balances.items() if now != loaded.balances[key]])
+    """Write the totals that have been touched since they were `loaded`."""
+    store(
+        db, [(key, now) for key, now in tally.balances.items() if now is not loaded.balances[key]]
+    )
     db.bulk(
-        _WRITE_RATES, [key + now for key, now in tally.rates.items() if now != loaded.rates[key]]
+        _WRITE_RATES,
+        [key + now for key, now in tally.rates.items() if now is not loaded.rates[key]],
     )

@@ -40,8 +40,8 @@ async def test_the_breaker_remembers_across_a_restart(world):
 
 async def test_a_message_that_keeps_killing_its_actor_fails_alone(world, monkeypatch, caplog):
     def handle(self, message):
-        if message.prompt.text == "poison":
-            raise ZeroDivisionError(message.prompt.text)
+        if message.request.prompt.text == "poison":
+            raise ZeroDivisionError(message.request.prompt.text)
         healthy(self, message)
 
     healthy = Classifier.handle

@@ -135,8 +135,11 @@ async def test_an_answer_that_was_cut_off_counts_as_lacking_usage(world):
 
 async def test_slow_reports_do_not_hold_up_a_tied_request(world, monkeypatch):
     gate, entered = threading.Event(), []
-    monkeypatch.setattr(statistics, "report", lambda *_: (entered.append(1), gate.wait(30)))
-    async with world.open() as governor, anyio.create_task_group() as tasks:
+    monkeypatch.setattr(statistics, "_by_user", lambda *_: [entered.append(1), gate.wait(30)])
+    async with (
+        world.open(storage={"worker": "thread"}) as governor,
+        anyio.create_task_group() as tasks,
+    ):
         for _ in range(4):
             tasks.start_soon(governor.admin.stats)
         await until(governor, lambda: len(entered) == 3)
@@ -148,7 +151,7 @@ async def test_slow_reports_do_not_hold_up_a_tied_request(world, monkeypatch):
 @pytest.mark.parametrize("scanned", [3, 300_000])
 async def test_cursors_give_each_row_once(world, monkeypatch, scanned):
     monkeypatch.setattr(listings, "_MOST_SCANNED", scanned)
-    async with world.open() as governor:
+    async with world.open(storage={"worker": "thread"}) as governor:
         for number in range(30):
             world.clock.advance(30_000)
             await call(await governor.session(f"s{number}", user="ada" if number % 3 else "bob"))

@@ -88,6 +88,8 @@ class SqliteBackend(Backend):
             if "_guard" in vars(self):
                 with self._locked(db), self._guard.checkpointing():
                     db.close()
+                    if not self._log.exists():
+                        self._guard.delete()
         except (GovernorError, *self.faults):
             self._close_without_checkpoint(db)
         db.close()
@@ -245,6 +247,7 @@ class SqliteBackend(Backend):
                 for suffix in ("", "-wal", "-shm", "-journal"):
                     with suppress(FileNotFoundError):
                         Path(f"{self.path}{suffix}").rename(aside / f"{self.path.name}{suffix}")
+            self._guard.delete()
 
     def _refuse_if_in_use(self) -> None:
         if self.is_in_use():

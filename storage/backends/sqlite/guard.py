@@ -44,18 +44,23 @@ class Expectation(NamedTuple):
 class Guard:
     def __init__(self, database: Path, timeout: float) -> None:
         self._database, self._timeout = database, timeout
-        self._descriptor = open_descriptor(f"{database}-lock", os.O_CREAT)
+        self._path = Path(f"{database}-lock")
+        self._descriptor = self._open()
+
+    def _open(self) -> int:
+        descriptor = open_descriptor(self._path, os.O_CREAT)
         if hasattr(os, "fchown"):
             # As SQLite does for its own files, so that a command run by root locks nobody out.
             with suppress(OSError):
-                file = database.stat()
-                os.fchmod(self._descriptor, file.st_mode & 0o666)
-                os.fchown(self._descriptor, file.st_uid, file.st_gid)
+                file = self._database.stat()
+                os.fchmod(descriptor, file.st_mode & 0o666)
+                os.fchown(descriptor, file.st_uid, file.st_gid)
+        return descriptor
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         deadline = time.monotonic() + self._timeout
-        while not try_lock(self._descriptor):
+        while not self._try_lock():
             if time.monotonic() >= deadline:
                 raise LockTimeout
             time.sleep(_POLL_SECONDS)
@@ -63,6 +68,19 @@ class Guard:
             yield
         finally:
             unlock(self._descriptor)
+
+    def _try_lock(self) -> bool:
+        while try_lock(self._descriptor):
+            if os.fstat(self._descriptor).st_nlink:
+                return True
+            deleted, self._descriptor = self._descriptor, self._open()
+            os.close(deleted)
+        return False
+
+    def delete(self) -> None:
+        """For the holder of the lock, once there is no log left to guard."""
+        with suppress(OSError):
+            self._path.unlink()
 
     def expects(self, file: os.stat_result) -> bool:
         os.lseek(self._descriptor, 0, os.SEEK_SET)
