@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from llm_governor.cli import app
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *ROOT.glob("C*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda p: p.name)
@@ -41,3 +41,19 @@ def test_each_link_leads_to_a_file():
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r"^python3 .*pytest$", PAGES[0].read_text("utf-8"), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_the_internals_name_only_files_and_functions_that_exist():
+    sources = [
+        file
+        for top in ("governor", "actors", "storage", "protocol")
+        for file in (ROOT / top).rglob("*.py")
+    ]
+    words = {word for file in sources for word in re.findall(r"\w+", file.read_text("utf-8"))}
+    for page in ROOT.glob("docs/internals/*.md"):
+        prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for name in re.findall(r"`@?([\w./]+)`", prose):
+            if "/" in name or name.endswith(".toml"):
+                assert (ROOT / name).exists(), (page.name, name)
+            else:
+                assert set(name.split(".")) <= words, (page.name, name)
