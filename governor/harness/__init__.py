@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
+    """Around an adapter's imports: if one is missing, say which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -16,19 +16,20 @@ _ROLES = {"human": "user", "ai": "assistant", "function": "tool", "developer": "
 
 
 def field(item: object, name: str) -> Any:
-    """Messages and replies come as mappings or as objects."""
+    """A field of a message or a reply, which may be a mapping or an object. None if absent."""
     if type(item) is dict:
         return item.get(name)
     if item is None:
         return None
-    extra: Any = getattr(item, "__pydantic_extra__", False)
+    extra: Any = getattr(item, "model_extra", False)
     if extra is not False:
         # Asking a pydantic model for what it lacks costs an exception.
-        return item.__dict__.get(name, extra.get(name) if extra else None)
+        return vars(item).get(name, extra.get(name) if extra else None)
     return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 
 def json_size(value: object) -> int:
+    """About how many bytes the value takes in a request."""
     try:
         return len(orjson.dumps(value, default=str))
     except TypeError:
@@ -36,7 +37,7 @@ def json_size(value: object) -> int:
 
 
 def tie_of(block: object) -> str | None:
-    """What in this block only the provider that made it can read."""
+    """The block's id or signature, if only the provider that made it can read that."""
     kind = field(block, "type")
     if kind in ("reasoning", "item_reference", "compaction"):
         token = (
@@ -66,13 +67,15 @@ def _role(message: object) -> str:
 
 
 class Conversation:
+    """What the governor needs of a request's messages: its `prompt`, and its `tie`."""
+
     def __init__(
         self, messages: str | Iterable[object], tools: object = None, system: object = None
     ) -> None:
         self.tie: str | None = None
-        """The latest thing in it that belongs to one provider."""
-        self._new: list[str] = []
-        self._asked: list[str] = []  # what began the turn before this step
+        """Its latest response id or signature, which only one provider can read."""
+        self._new: list[str] = []  # the user's text since the last answer
+        self._asked: list[str] = []  # the user's text that began this turn
         self._images = self._earlier_images = self._tool_result = self._answered = False
         self._size, self._tokens = json_size(tools) if tools else 0, 0
         self._content(system, "system", 0)
@@ -95,7 +98,7 @@ class Conversation:
         role = _role(message)
         self._tokens += _MESSAGE_TOKENS
         if role in ("user", "tool"):
-            if self._answered:  # not sooner, since an assistant's last message is a prefill
+            if self._answered:  # only now, since a last message of the assistant's is a prefill
                 self._asked, self._new = self._asked if self._tool_result else self._new, []
                 self._earlier_images |= self._images
                 self._images = self._answered = False
@@ -140,6 +143,6 @@ _GOVERNED_KEYS |= {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 
 
 def check_extra_body(extra: Any) -> None:
-    """It overrides the arguments, so these keys would change a call after it was decided."""
+    """Refuse an `extra_body` that would change a call after it was decided."""
     if overridden := _GOVERNED_KEYS.intersection(extra or ()):
         raise ValueError(f"extra_body cannot set {', '.join(sorted(overridden))}")

@@ -9,6 +9,7 @@ import agents
 import pydantic
 import pytest
 from langchain.agents import create_agent
+from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_openai import ChatOpenAI
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import ModelFallback
@@ -258,3 +259,38 @@ async def test_the_agents_sdk_gives_deepseek_its_reasoning_back(world, simulator
     ):
         await driver.use_tools("hello")
     assert ("reasoning_content" in simulator.calls[1].body["messages"][1]) == replayed
+
+
+async def test_langchains_callbacks_see_a_governed_call_once(world, simulator):
+    async with world.open() as g, driving(LangChain, "chat", simulator, g) as driver:
+        counter = UsageMetadataCallbackHandler()
+        await driver.model.ainvoke("hello", {"callbacks": [counter]})
+        assert [_ async for _ in driver.model.astream("hello", {"callbacks": [counter]})]
+    assert counter.usage_metadata["a"]["total_tokens"] == simulator.tokens_served
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
+async def test_pydantic_ai_streams_the_same_events_governed_as_bare(world, simulator, protocol):
+    async def events(source):
+        async with (
+            driving(PydanticAi, protocol, simulator, source) as driver,
+            driver.agent.run_stream_events("hello") as stream,
+        ):
+            return [event.event_kind async for event in stream]
+
+    async with world.open() as governor:
+        assert await events(governor) == await events(None)
+    assert [row["state"] for row in world.usage()] == ["completed"]
+
+
+async def test_what_a_pydantic_ai_stream_delivered_is_counted_once(world, simulator):
+    simulator.once("a", Reply(output_tokens=300, fault="hang", fault_after=300))
+    async with (
+        world.open(**FIRST) as governor,
+        driving(PydanticAi, "chat", simulator, governor) as driver,
+        driver.agent.run_stream("hello") as run,
+    ):
+        async for text in run.stream_text(debounce_by=None):
+            if len(text) == 1200:
+                await run.cancel()
+    assert [row["output_tokens"] for row in world.usage()] == [300]

@@ -12,10 +12,12 @@ _PLAIN = {"role", "content"}
 
 
 def conversation(body: Body) -> Conversation:
+    """What the request asks."""
     return Conversation(body["messages"], body.get("tools") or body.get("functions"))
 
 
 def extras(body: Body, finalize: bool) -> Body:
+    """The keys that an attempt adds to the body, or replaces in it."""
     # The tools stay declared, since the history refers to them.
     added: dict[str, Any] = {
         key: "none" for name, key in _CHOICE_KEYS.items() if finalize and body.get(name)
@@ -46,10 +48,10 @@ def _output(attempt: Attempt, message: Any) -> str:
     """
     if message is None:
         return ""
-    known, extra = message.__dict__, message.__pydantic_extra__ or {}
+    known, extra = vars(message), message.model_extra or {}
     content = known.get("content") or ""
     # The SDK keeps a key that it does not know, such as reasoning, out of the set of fields.
-    if type(content) is str and not extra and message.__pydantic_fields_set__ <= _PLAIN:
+    if type(content) is str and not extra and message.model_fields_set <= _PLAIN:
         return content
     if extra:
         attempt.tie(*chat_ties(extra))
@@ -64,6 +66,7 @@ def _output(attempt: Attempt, message: Any) -> str:
 
 
 def read_reply(attempt: Attempt, reply: Any) -> None:
+    """Report a whole reply to the attempt. Raises if it is no answer."""
     attempt.report(openai_usage(field(reply, "usage"), "prompt", "completion"))
     choices = field(reply, "choices") or ()
     finish = field(choices[0], "finish_reason") if choices else None
@@ -72,6 +75,8 @@ def read_reply(attempt: Attempt, reply: Any) -> None:
 
 
 class ChunkReader:
+    """A `Reader` of this protocol's chunks."""
+
     def __init__(self, attempt: Attempt, body: Body) -> None:
         self._attempt = attempt
         self._show_usage = field(body.get("stream_options"), "include_usage")
@@ -80,13 +85,15 @@ class ChunkReader:
 
     @property
     def finished(self) -> bool:
+        """Whether the end marker has come."""
         return bool(self._finishes) and all(self._finishes.values())
 
     def read(self, event: Any) -> bool:
-        # Through `__dict__`, since pydantic's attribute hook makes each access dear.
-        known = event.__dict__
+        """Report an event, and say whether the caller is to see it."""
+        # Through `vars`, since a server may leave out any field, and pydantic is slow to say so.
+        known = vars(event)
         for each in known.get("choices") or ():
-            choice = each.__dict__
+            choice = vars(each)
             if text := _output(self._attempt, choice.get("delta")):
                 self.has_output = True
                 self._attempt.output(text)
@@ -100,10 +107,12 @@ class ChunkReader:
         return bool(self._show_usage or event.choices)
 
     def end(self) -> None:
+        """Raises if the stream was empty or cut short."""
         if not self.finished:
             raise cut_short()
         conclude(self._attempt, next(iter(self._finishes.values())), self.has_output)
 
 
 def reader(attempt: Attempt, body: Body) -> ChunkReader:
+    """What reports a streamed reply to the attempt."""
     return ChunkReader(attempt, body)

@@ -20,6 +20,7 @@ _FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason", "st
 
 
 def read_result(attempt: Attempt, result: ChatResult) -> None:
+    """Report a whole reply to the attempt. Raises if it is no answer."""
     first = result.generations[0]
     message: Any = first.message
     attempt.report(_usage(message.usage_metadata))
@@ -36,6 +37,7 @@ def _raise_if_transient(error: Exception) -> None:
 
 @contextmanager
 def reading_errors(attempt: Attempt) -> Iterator[None]:
+    """Around a call: report the usage that its exception holds, and clarify that exception."""
     try:
         yield
     except Exception as error:
@@ -50,12 +52,15 @@ def reading_errors(attempt: Attempt) -> Iterator[None]:
 
 
 def read_stream_error(attempt: Attempt, error: Exception, *, structured: bool) -> None:
+    """Clarify what a stream raised. `structured`: the call asked for a response format."""
     _raise_if_transient(error)
     if structured and isinstance(error, ValueError):
-        attempt.output_so_far(1)  # the SDK raises in place of the chunk, which was output
+        attempt.output_so_far(1)  # the SDK raised at output that it could not parse
 
 
 class ChunkReader:
+    """A `Reader` of this protocol's chunks."""
+
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._usage: Any = None
@@ -63,8 +68,9 @@ class ChunkReader:
         self.has_output = self.finished = self._calls = False
 
     def read(self, event: Any) -> bool:
+        """Report an event, and say whether the caller is to see it."""
         message = event.message
-        known = message.__dict__
+        known = vars(message)
         if (
             type(text := known["content"]) is str
             and text
@@ -90,6 +96,7 @@ class ChunkReader:
         return True
 
     def end(self) -> None:
+        """Raises if the stream was empty or cut short."""
         if not self.finished:
             raise cut_short()
         conclude(self._attempt, self._finish, self.has_output, self._calls)
@@ -128,6 +135,7 @@ def _finish(generation: ChatGeneration) -> str | None:
 
 
 def response_id(message: BaseMessage) -> str | None:
+    """The message's id, if it came from the Responses API."""
     token = str(message.response_metadata.get("id"))
     return token if token.startswith("resp_") else None
 
@@ -138,7 +146,7 @@ def _note_ties(attempt: Attempt, message: BaseMessage) -> None:
 
 
 def _usage(usage: Mapping[str, Any] | None) -> Usage | None:
-    if not usage or not usage.get("total_tokens"):  # it fills in zeros for what is missing
+    if not usage or not usage.get("total_tokens"):  # LangChain fills in zeros for what is missing
         return None
 
     def detail(side: str, *endings: str) -> int:
@@ -147,11 +155,11 @@ def _usage(usage: Mapping[str, Any] | None) -> Usage | None:
         return sum(count or 0 for name, count in details.items() if name.endswith(endings))
 
     return usage_including_cache(
-        usage.get("input_tokens"),
-        usage.get("output_tokens"),
-        detail("input", "cache_read"),
-        detail("input", "cache_creation")
+        prompt=usage.get("input_tokens"),
+        output=usage.get("output_tokens"),
+        cache_read=detail("input", "cache_read"),
+        cache_write=detail("input", "cache_creation")
         or detail("input", "_5m_input_tokens", "_1h_input_tokens"),
-        detail("output", "reasoning"),
-        usage.get("total_tokens"),
+        reasoning=detail("output", "reasoning"),
+        total=usage.get("total_tokens"),
     )

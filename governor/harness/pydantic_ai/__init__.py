@@ -29,12 +29,15 @@ from ...protocol.errors import GovernorError, rival_owner
 from ..callers import Callers, by_route, lower
 from ..messages import Conversation, check_extra_body
 from .history import plain, server_state
-from .replies import conclude_with, meter, take_note
+from .replies import conclude_with, report_response
+from .streams import metered
+
+__all__ = ["govern"]
 
 
 def govern(
     governor: Governor | Session, models: Mapping[str, Model], *, model: str | None = None
-) -> AbstractCapability[Any]:
+) -> AbstractCapability[object]:
     """For `Agent(capabilities=[...])`. `models` maps the policy's routes to real models.
 
     The run's `user_id` and `conversation_id` name the user and the session. `model` is a route
@@ -67,7 +70,7 @@ class _Governed(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")  # so that nothing changes the model after
 
     def listens_to(self, event: object) -> bool:
-        return False  # it is asked at each chunk, and would search for marked methods
+        return False  # the default searches for event handlers, at each chunk
 
     def get_model(self) -> Model:
         return _Borrowed(next(iter(self.models.values())))
@@ -135,12 +138,15 @@ class _Governed(AbstractCapability[Any]):
 
 
 class _Borrowed(WrapperModel):
-    """A run enters any model that a capability hands it, and at its end closes the provider's
-    client, under the feet of other runs. These models are the caller's to close."""
+    """A model that a run may use but not close.
+
+    A run enters any model that a capability hands it, and at its end closes the provider's client,
+    which other runs may be using.
+    """
 
     @property
     def settings(self) -> None:
-        """Or they would become the run's, and go to whichever provider is chosen."""
+        """None, or this model's settings would become the run's, and go to every provider."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -149,15 +155,21 @@ class _Borrowed(WrapperModel):
         pass
 
 
+@dataclass
+class _Call:
+    attempt: Attempt
+    settings: Any
+
+
 class _Metered(WrapperModel):
+    """Makes each call of the model inside the attempt that the run was admitted with."""
+
     def __init__(self, wrapped: Model, run: _Governed) -> None:
         super().__init__(wrapped)
         self._run = run
 
     @asynccontextmanager
-    async def _attempt(
-        self, messages: Any, settings: Any, parameters: Any
-    ) -> AsyncIterator[tuple[Attempt, Any]]:
+    async def _attempt(self, messages: Any, settings: Any, parameters: Any) -> AsyncIterator[_Call]:
         run, failure = self._run, None
         attempt, run.admitted = run.admitted, None
         if attempt is None:  # a second call in one step, such as the rest of a paused answer
@@ -174,7 +186,7 @@ class _Metered(WrapperModel):
             settings["tool_choice"] = "none"
         async with attempt:
             try:
-                yield attempt, settings
+                yield _Call(attempt, settings)
             except Exception as error:
                 failure = error
                 raise
@@ -188,13 +200,10 @@ class _Metered(WrapperModel):
     async def request(
         self, messages: Any, model_settings: Any, model_request_parameters: Any
     ) -> ModelResponse:
-        async with self._attempt(messages, model_settings, model_request_parameters) as (
-            attempt,
-            settings,
-        ):
-            response = await self.wrapped.request(messages, settings, model_request_parameters)
-            take_note(attempt, response)
-            conclude_with(attempt, response)
+        async with self._attempt(messages, model_settings, model_request_parameters) as call:
+            response = await self.wrapped.request(messages, call.settings, model_request_parameters)
+            report_response(call.attempt, response)
+            conclude_with(call.attempt, response)
         return response
 
     @asynccontextmanager
@@ -206,20 +215,16 @@ class _Metered(WrapperModel):
         run_context: Any = None,
     ) -> AsyncGenerator[StreamedResponse]:
         async with (
-            self._attempt(messages, model_settings, model_request_parameters) as (
-                attempt,
-                settings,
-            ),
+            self._attempt(messages, model_settings, model_request_parameters) as call,
             self.wrapped.request_stream(
-                messages, settings, model_request_parameters, run_context
+                messages, call.settings, model_request_parameters, run_context
             ) as stream,
         ):
-            meter(attempt, stream)
             try:
-                yield stream
+                yield metered(call.attempt, stream)
             finally:
-                if not attempt.ended:
-                    take_note(attempt, stream.get())
+                if not call.attempt.ended:
+                    report_response(call.attempt, stream.get())
 
     async def compact_messages(self, *_: Any, **__: Any) -> NoReturn:
         raise UserError("a provider's own compaction cannot be governed")

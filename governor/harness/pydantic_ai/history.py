@@ -7,6 +7,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse
 
 
 def server_state(messages: Sequence[ModelMessage], settings: Mapping[str, Any]) -> str | None:
+    """The id of the response or conversation that the provider is to continue, if any."""
     token: str | None = settings.get("openai_previous_response_id") or settings.get(
         "openai_conversation_id"
     )
@@ -17,6 +18,7 @@ def server_state(messages: Sequence[ModelMessage], settings: Mapping[str, Any]) 
 
 
 def plain(messages: Sequence[ModelMessage]) -> Iterator[dict[str, Any]]:
+    """The messages as the mappings that `Conversation` reads."""
     for message in messages:
         for part in message.parts:
             kind, content = part.part_kind, getattr(part, "content", None)
