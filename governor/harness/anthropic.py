@@ -1,48 +1,91 @@
 """Govern the `anthropic` package."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, overload
 
 from . import needing
 
 with needing("anthropic"):
     import anthropic
-    from anthropic._base_client import AsyncAPIClient, SyncAPIClient
     from anthropic.resources.messages import AsyncMessages, Messages
 
 from .. import blocking
 from ..core.attempt import Attempt
 from ..core.session import Session
-from ..protocol.host import AuxiliaryCall, Complete
+from ..protocol.host import AuxiliaryCall
 from . import sdk
 from .apis import anthropic_messages
-from .blocking_stream import BlockingStream
-from .streaming import Stream
+from .sdk import ClientProxy, Completer, GovernedClient, Methods, Sdk
+from .streaming.asynchronous import AsyncStream
+from .streaming.blocking import BlockingStream
+
+__all__ = [
+    "AsyncGovernedAnthropic",
+    "Completer",
+    "GovernedAnthropic",
+    "Methods",
+    "completer",
+    "govern",
+]
+
+# The package's other clients are subclasses of the first of each.
+_AsyncClient = (
+    anthropic.AsyncAnthropic
+    | anthropic.AsyncAnthropicBedrock
+    | anthropic.AsyncAnthropicBedrockMantle
+    | anthropic.AsyncAnthropicVertex
+)
+_Client = (
+    anthropic.Anthropic
+    | anthropic.AnthropicBedrock
+    | anthropic.AnthropicBedrockMantle
+    | anthropic.AnthropicVertex
+)
 
 
-def govern(session: Session | blocking.Session, clients: Mapping[str, Any]) -> "GovernedAnthropic":
+class AsyncGovernedAnthropic(GovernedClient):
+    """`AsyncAnthropic`'s `messages`, governed. Get one from `govern`."""
+
+    def __init__(self, proxy: Any) -> None:
+        super().__init__(proxy)
+        self.messages = Methods(AsyncMessages(proxy))
+
+
+class GovernedAnthropic(GovernedClient):
+    """`Anthropic`'s `messages`, governed. Get one from `govern`."""
+
+    def __init__(self, proxy: Any) -> None:
+        super().__init__(proxy)
+        self.messages = Methods(Messages(proxy))
+
+
+@overload
+def govern(
+    session: Session, clients: Mapping[str, _AsyncClient | AsyncGovernedAnthropic]
+) -> AsyncGovernedAnthropic: ...
+
+
+@overload
+def govern(
+    session: blocking.Session, clients: Mapping[str, _Client | GovernedAnthropic]
+) -> GovernedAnthropic: ...
+
+
+def govern(session: Session | blocking.Session, clients: Mapping[str, object]) -> GovernedClient:
     """A stand-in for `AsyncAnthropic`, or with a blocking session for `Anthropic`.
 
     `clients` maps the policy's provider names to real clients.
     """
-    return GovernedAnthropic(sdk.Door(_SDK, session, clients))
+    proxy = ClientProxy(_SDK, session, clients)
+    return GovernedAnthropic(proxy) if proxy.is_blocking else AsyncGovernedAnthropic(proxy)
 
 
-def completer(clients: Mapping[str, Any]) -> Complete:
+def completer(clients: Mapping[str, _AsyncClient | AsyncGovernedAnthropic]) -> Completer:
     """A `Harness.complete` on these async clients. `govern` needs none: it uses its own."""
-    complete: Complete = sdk.completer(_SDK, sdk.bare_clients(_SDK, clients, False), False)
-    return complete
+    return sdk.completer(_SDK, clients)
 
 
-class GovernedAnthropic(sdk.Governed):
-    """`messages`, with the SDK's `create`, `parse` and `stream`."""
-
-    def __init__(self, door: sdk.Door) -> None:
-        super().__init__(door)
-        self.messages = self._methods(AsyncMessages, Messages)
-
-
-class _AsyncStream(Stream[Any], anthropic.AsyncStream[Any]):  # type: ignore[misc, override]
+class _AsyncStream(AsyncStream[Any], anthropic.AsyncStream[Any]):  # type: ignore[override]
     pass
 
 
@@ -50,7 +93,7 @@ class _Stream(BlockingStream[Any], anthropic.Stream[Any]):  # type: ignore[overr
     pass
 
 
-def _ask(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
+def _send_auxiliary(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
     return client.messages.create(
         model=attempt.model,
         system=call.system,
@@ -60,18 +103,20 @@ def _ask(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
     )
 
 
-def _answer(attempt: Attempt, message: Any) -> str:
+def _read_auxiliary(attempt: Attempt, message: Any) -> str:
     anthropic_messages.read_reply(attempt, message)
     return "".join(block.text for block in message.content if block.type == "text")
 
 
-_SDK = sdk.Sdk(
-    (AsyncAPIClient, SyncAPIClient),  # which the Bedrock and Vertex clients are too
-    (_AsyncStream, _Stream),
-    (anthropic.Omit, anthropic.NotGiven),
-    anthropic.DEFAULT_TIMEOUT,
-    {"/v1/messages": anthropic_messages},
-    lambda client, api: api.LIMIT_KEYS[0],
-    _ask,
-    _answer,
+_SDK = Sdk(
+    async_client=_AsyncClient,
+    blocking_client=_Client,
+    async_stream=_AsyncStream,
+    blocking_stream=_Stream,
+    omitted=anthropic.Omit | anthropic.NotGiven,
+    default_timeout=anthropic.DEFAULT_TIMEOUT,
+    apis={"/v1/messages": anthropic_messages},
+    limit_key=lambda client, api: api.LIMIT_KEYS[0],
+    send_auxiliary=_send_auxiliary,
+    read_auxiliary=_read_auxiliary,
 )

@@ -2,7 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Self, TypeVar
+
+from attrs import frozen
 
 from ..core.governor import Governor
 from ..core.session import Session
@@ -14,6 +16,27 @@ _KEPT = 1024
 _IDLE_MS = 3_600_000  # then it is opened again, since retention may have deleted it
 
 
+@frozen(kw_only=True)
+class Caller:
+    """Who a run says that it is for. With no conversation, a user's calls share one session."""
+
+    session_id: str
+    user_id: str | None
+
+    @classmethod
+    def of(cls, *, conversation: object, user: object) -> Self:
+        """From a framework's ids, which may be None or of any type."""
+        user_id = None if user is None else str(user)
+        session_id = f"user:{user_id or ''}" if conversation is None else str(conversation)
+        return cls(session_id=session_id, user_id=user_id)
+
+
+@frozen
+class _Open:
+    session: Session
+    used_at: int
+
+
 class Callers:
     """Keeps the latest sessions open. Each attempt checks its binding all the same."""
 
@@ -23,26 +46,27 @@ class Callers:
                 "govern() takes the governor from open_governor, or one of its sessions"
             )
         self._source = source
-        self._open: OrderedDict[tuple[str, str | None], tuple[Session, int]] = OrderedDict()
+        self._open: OrderedDict[Caller, _Open] = OrderedDict()
 
-    async def session(self, conversation: object, user: object) -> Session:
-        """With no conversation, all of a user's calls share one session."""
+    async def session(self, caller: Caller) -> Session:
+        """The caller's session, or the one session that `govern` was given."""
         if isinstance(self._source, Session):
             return self._source
-        user_id = None if user is None else str(user)
-        key = f"user:{user_id or ''}" if conversation is None else str(conversation), user_id
-        now = self._source._runtime.system.clock.now()
-        session, used = self._open.get(key, (None, 0))
-        if session is None or now - used > _IDLE_MS:
-            session = await self._source.session(key[0], user=user_id)
-        self._open[key] = session, now
-        self._open.move_to_end(key)
+        now = self._source._runtime.clock.now()
+        known = self._open.get(caller)
+        if known is None or now - known.used_at > _IDLE_MS:
+            session = await self._source.session(caller.session_id, user=caller.user_id)
+        else:
+            session = known.session
+        self._open[caller] = _Open(session, now)
+        self._open.move_to_end(caller)
         if len(self._open) > _KEPT:
             self._open.popitem(last=False)
         return session
 
 
 def by_route(models: Mapping[str, M]) -> dict[str, M]:
+    """A copy of `models`, whose keys must be routes."""
     routes = list(models) if isinstance(models, Mapping) else []
     if not routes or not all(all(split_route(route)) for route in routes):
         raise ValueError('give the models by route, as {"provider:model": model}')

@@ -1,8 +1,7 @@
 """Govern the `openai` package, and any endpoint that speaks its protocols."""
 
 from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 
 from . import needing
 
@@ -14,37 +13,78 @@ with needing("openai"):
 from .. import blocking
 from ..core.attempt import Attempt
 from ..core.session import Session
-from ..protocol.host import AuxiliaryCall, Complete
+from ..protocol.host import AuxiliaryCall
 from . import sdk
 from .apis import Api, chat, responses
-from .blocking_stream import BlockingStream
-from .streaming import Stream
+from .sdk import ClientProxy, Completer, GovernedClient, Methods, Sdk
+from .streaming.asynchronous import AsyncStream
+from .streaming.blocking import BlockingStream
+
+__all__ = [
+    "AsyncGovernedOpenAI",
+    "Chat",
+    "Completer",
+    "GovernedOpenAI",
+    "Methods",
+    "completer",
+    "govern",
+]
+
+M = TypeVar("M")
 
 
-def govern(session: Session | blocking.Session, clients: Mapping[str, Any]) -> "GovernedOpenAI":
+class Chat(Generic[M]):
+    """A governed client's `chat`, which has only `completions`."""
+
+    def __init__(self, completions: M) -> None:
+        self.completions = completions
+
+
+class AsyncGovernedOpenAI(GovernedClient):
+    """`AsyncOpenAI`'s `chat.completions` and `responses`, governed. Get one from `govern`."""
+
+    def __init__(self, proxy: Any) -> None:
+        super().__init__(proxy)
+        self.chat = Chat(Methods(AsyncCompletions(proxy)))
+        self.responses = Methods(AsyncResponses(proxy))
+
+
+class GovernedOpenAI(GovernedClient):
+    """`OpenAI`'s `chat.completions` and `responses`, governed. Get one from `govern`."""
+
+    def __init__(self, proxy: Any) -> None:
+        super().__init__(proxy)
+        self.chat = Chat(Methods(Completions(proxy)))
+        self.responses = Methods(Responses(proxy))
+
+
+@overload
+def govern(
+    session: Session, clients: Mapping[str, openai.AsyncOpenAI | AsyncGovernedOpenAI]
+) -> AsyncGovernedOpenAI: ...
+
+
+@overload
+def govern(
+    session: blocking.Session, clients: Mapping[str, openai.OpenAI | GovernedOpenAI]
+) -> GovernedOpenAI: ...
+
+
+def govern(session: Session | blocking.Session, clients: Mapping[str, object]) -> GovernedClient:
     """A stand-in for `AsyncOpenAI`, or with a blocking session for `OpenAI`.
 
     `clients` maps the policy's provider names to real clients.
     """
-    return GovernedOpenAI(sdk.Door(_SDK, session, clients))
+    proxy = ClientProxy(SDK, session, clients)
+    return GovernedOpenAI(proxy) if proxy.is_blocking else AsyncGovernedOpenAI(proxy)
 
 
-def completer(clients: Mapping[str, Any]) -> Complete:
+def completer(clients: Mapping[str, openai.AsyncOpenAI | AsyncGovernedOpenAI]) -> Completer:
     """A `Harness.complete` on these async clients. `govern` needs none: it uses its own."""
-    complete: Complete = sdk.completer(_SDK, sdk.bare_clients(_SDK, clients, False), False)
-    return complete
+    return sdk.completer(SDK, clients)
 
 
-class GovernedOpenAI(sdk.Governed):
-    """`chat.completions` and `responses`, each with the SDK's `create`, `parse` and `stream`."""
-
-    def __init__(self, door: sdk.Door) -> None:
-        super().__init__(door)
-        self.chat = SimpleNamespace(completions=self._methods(AsyncCompletions, Completions))
-        self.responses = self._methods(AsyncResponses, Responses)
-
-
-class _AsyncStream(Stream[Any], openai.AsyncStream[Any]):  # type: ignore[misc, override]
+class _AsyncStream(AsyncStream[Any], openai.AsyncStream[Any]):  # type: ignore[override]
     pass
 
 
@@ -57,7 +97,7 @@ def _limit_key(client: Any, api: Api) -> str:
     return api.LIMIT_KEYS[-1 if client.base_url.host == "api.openai.com" else 0]
 
 
-def _ask(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
+def _send_auxiliary(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
     return client.chat.completions.create(
         model=attempt.model,
         messages=[
@@ -69,18 +109,20 @@ def _ask(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
     )
 
 
-def _answer(attempt: Attempt, completion: Any) -> str:
+def _read_auxiliary(attempt: Attempt, completion: Any) -> str:
     chat.read_reply(attempt, completion)
     return str(completion.choices[0].message.content or "")
 
 
-_SDK = sdk.Sdk(
-    (openai.AsyncOpenAI, openai.OpenAI),
-    (_AsyncStream, _Stream),
-    (openai.Omit, openai.NotGiven),
-    openai.DEFAULT_TIMEOUT,
-    {"/chat/completions": chat, "/responses": responses},
-    _limit_key,
-    _ask,
-    _answer,
+SDK = Sdk(
+    async_client=openai.AsyncOpenAI,
+    blocking_client=openai.OpenAI,
+    async_stream=_AsyncStream,
+    blocking_stream=_Stream,
+    omitted=openai.Omit | openai.NotGiven,
+    default_timeout=openai.DEFAULT_TIMEOUT,
+    apis={"/chat/completions": chat, "/responses": responses},
+    limit_key=_limit_key,
+    send_auxiliary=_send_auxiliary,
+    read_auxiliary=_read_auxiliary,
 )

@@ -13,16 +13,20 @@ from . import needing
 with needing("openai-agents"):
     from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
     from agents.items import ModelResponse
+    from openai import AsyncOpenAI
 
 from ..core.session import Session
 from ..protocol.errors import rival_owner
-from . import openai
 from .apis import Body
+from .openai import SDK, AsyncGovernedOpenAI
+from .sdk import ClientProxy
+
+__all__ = ["govern"]
 
 
 def govern(
     session: Session,
-    clients: Mapping[str, Any],
+    clients: Mapping[str, AsyncOpenAI | AsyncGovernedOpenAI],
     *,
     model: str | None = None,
     api: Literal["chat_completions", "responses"] = "chat_completions",
@@ -33,7 +37,8 @@ def govern(
     """
     if api not in ("chat_completions", "responses"):
         raise ValueError("api must be chat_completions or responses")
-    governed = openai.govern(session, clients)
+    for_model = _reasoning_for if api == "chat_completions" else None
+    governed = AsyncGovernedOpenAI(ClientProxy(SDK, session, clients, for_model))
     choice = {} if model is None else {"model": model}
 
     def through(methods: Any) -> SimpleNamespace:
@@ -51,7 +56,6 @@ def govern(
     )
     if api == "responses":
         return _Governed(OpenAIResponsesModel(model or "auto", client))
-    governed._door.for_model = _reasoning_for
     return _Governed(
         OpenAIChatCompletionsModel(
             model or "auto", client, should_replay_reasoning_content=lambda _: True

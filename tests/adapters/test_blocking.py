@@ -140,3 +140,75 @@ def test_each_anthropic_client_keeps_its_own_time_out(world, simulator):
         create = anthropic.govern(governor.session("s"), {"p": usual, "q": hasty}).messages.create
         with pytest.raises(Exception, match="timed out"):
             create(model="q:b", messages=HELLO, max_tokens=9)
+
+
+def test_the_supervisor_kills_an_actor_from_any_thread(world):
+    with opened(world) as governor:
+        session = governor.session("s")
+        governor.supervisor.kill("router")
+        assert (call(session), governor.supervisor.restarts["router"]) == ("q:b", 1)
+        with pytest.raises(ValueError, match="no actor"):
+            governor.supervisor.kill("nobody")
+
+
+def test_an_async_callback_that_uses_the_blocking_governor_is_told_so(world):
+    async def catalogue():
+        for governor in governors:
+            with pytest.raises(RuntimeError, match="async callback") as caught:
+                governor.admin.revision()
+            errors.append(caught.value)
+        return {"p": []}
+
+    governors, errors, harness = [], [], Harness(catalogue=catalogue)
+    with blocking.open_governor(config(), database=world.path, harness=harness) as governor:
+        governors.append(governor)
+        governor.refresh_catalogue()
+    assert len(errors) == 1
+
+
+def test_closing_a_generator_settles_its_attempt_before_it_returns(world):
+    def generator():
+        for attempt in governor.session("s").request("hello"):
+            with attempt:
+                attempt.output("some")
+                yield
+
+    with opened(world) as governor:
+        next(suspended := generator())
+        suspended.close()
+        assert [row["state"] for row in world.usage()] == ["cancelled"]
+
+
+def test_a_stream_in_a_generator_that_is_collected_on_the_governors_thread(world, simulator):
+    def generator():
+        with client.chat.completions.create(messages=HELLO, stream=True) as stream:
+            while True:
+                yield next(stream)
+
+    async def catalogue():
+        held.clear()
+        return {"p": []}
+
+    simulator.default, held = Reply(fault="hang", fault_after=5), []
+    options = {"database": world.path, "harness": Harness(catalogue=catalogue)}
+    with (
+        blocking.open_governor(config(), **options) as governor,
+        clients("chat", simulator.url, True) as sdk,
+    ):
+        client = openai.govern(governor.session("s"), {"p": sdk})
+        held.append(generator())
+        next(held[0])
+        governor.refresh_catalogue()
+        assert simulator.calls[0].hung_up.wait(20)
+    assert [(row["state"], row["estimated"]) for row in world.usage()] == [("cancelled", 1)]
+
+
+def test_a_blocking_stream_whose_loop_was_left_does_not_pass_for_complete(world, simulator):
+    with opened(world) as governor, clients("chat", simulator.url, True) as sdk:
+        create = openai.govern(governor.session("s"), {"p": sdk}).chat.completions.create
+        for _ in (stream := create(messages=HELLO, stream=True)):
+            break
+        with pytest.raises(RuntimeError, match="loop was left"):
+            next(stream)
+        stream.close()
+        assert [row["state"] for row in world.usage()] == ["cancelled"]

@@ -364,3 +364,11 @@ async def test_two_closes_at_the_finish_reason_are_charged_exactly(world, simula
                     break
             await governor.admin.health()
         assert [(row["input_tokens"], row["estimated"]) for row in world.usage()] == [(5000, 0)]
+
+
+async def test_a_stream_that_is_dropped_as_it_is_read_is_settled(world, simulator, sdk):
+    simulator.once("a", Reply(fault="hang", fault_after=5))
+    async with world.open() as governor:
+        await anext(await (await chat(governor, sdk)).create(messages=HELLO, stream=True))
+        await until(governor, lambda: world.usage() and simulator.calls[0].hung_up.is_set())
+    assert [row["state"] for row in world.usage()] == ["cancelled"]

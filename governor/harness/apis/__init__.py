@@ -10,7 +10,7 @@ from ...core.attempt import Attempt
 from ...protocol.errors import ProviderError
 from ...protocol.values import Usage
 from ..messages import Conversation, field
-from ..streaming import Reader
+from ..streaming.reader import Reader
 
 Body = Mapping[str, Any]
 

@@ -24,10 +24,14 @@ from ...core.governor import Governor
 from ...core.request import Request
 from ...core.session import Session
 from ...protocol.errors import rival_owner
-from ..callers import Callers, by_route, lower
+from ..callers import Caller, Callers, by_route, lower
 from ..messages import Conversation, check_extra_body, field
-from ..streaming import Stream
+from ..streaming.asynchronous import AsyncStream
+from ..streaming.relay import Source
+from .model_call import ModelCall
 from .replies import ChunkReader, read_result, read_stream_error, reading_errors, response_id
+
+__all__ = ["GovernedChatModel", "govern"]
 
 _LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _GOVERNED_KEYS = {"model", "model_name", "background"}
@@ -59,18 +63,23 @@ def govern(
     )
 
 
-def _caller(config: RunnableConfig | None) -> tuple[object, object]:
+def _caller(config: RunnableConfig | None) -> Caller:
     configurable = ensure_config(config).get("configurable") or {}
     user = None
     if runtimes := sys.modules.get("langgraph.runtime"):
         with suppress(RuntimeError):  # outside a graph
             user = field(field(runtimes.get_runtime(), "context"), "user_id")
-    return configurable.get("thread_id"), configurable.get("user_id") if user is None else user
+    return Caller.of(
+        conversation=configurable.get("thread_id"),
+        user=configurable.get("user_id") if user is None else user,
+    )
 
 
 class GovernedChatModel(BaseChatModel):
-    callers: Any
-    models: Any
+    """A chat model whose every call goes through the attempt loop. Get one from `govern`."""
+
+    callers: Callers
+    models: dict[str, BaseChatModel]
     choice: str | None
 
     @property
@@ -83,25 +92,29 @@ class GovernedChatModel(BaseChatModel):
         return self.bind(tools=schemas, tool_options={**options, "tools": list(tools)})
 
     def with_structured_output(self, schema: Any = None, **options: Any) -> Runnable[Any, Any]:
+        """As LangChain's own, always by a forced tool call."""
         if options.get("method") == "json_mode":
             raise ValueError(
                 "a governed model gives structured output by a tool call, not json_mode"
             )
         return super().with_structured_output(schema, **options)
 
-    # The hooks below are not given the config, so these pass on who is calling.
+    # LangChain does not give `_agenerate` and `_astream` the config, so these pass on its caller.
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Any:
+        """As LangChain's own. `config` names the user and the session."""
         return await super().ainvoke(input, config, **{"caller": _caller(config), **options})
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """As LangChain's own. `config` names the user and the session."""
         return super().astream(input, config, **{"caller": _caller(config), **options})
 
     def astream_events(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Any:
+        """As LangChain's own. `config` names the user and the session."""
         return super().astream_events(input, config, **{"caller": _caller(config), **options})
 
     def _generate(self, *_: Any, **__: Any) -> NoReturn:
@@ -111,9 +124,7 @@ class GovernedChatModel(BaseChatModel):
         check_extra_body(options.get("extra_body"))
         if overridden := _GOVERNED_KEYS.intersection(options):
             raise ValueError(f"a governed call cannot set {', '.join(sorted(overridden))}")
-        session: Session = await self.callers.session(
-            *(options.pop("caller", None) or _caller(None))
-        )
+        session = await self.callers.session(options.pop("caller", None) or _caller(None))
         conversation = Conversation(messages, options.get("tools"))
         tie = options.get("previous_response_id") or conversation.tie
         if any(getattr(each, "use_previous_response_id", False) for each in self.models.values()):
@@ -126,7 +137,7 @@ class GovernedChatModel(BaseChatModel):
             tied_to=tie,
         )
 
-    def _prepare(self, attempt: Attempt, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _prepare(self, attempt: Attempt, options: dict[str, Any]) -> ModelCall:
         model, options = self.models[attempt.route], dict(options)
         binding, tools = dict(options.pop("tool_options", {})), options.pop("tools", None)
         tools = binding.pop("tools", tools)
@@ -135,9 +146,10 @@ class GovernedChatModel(BaseChatModel):
         if tools:
             # A forced tool is how structured output is asked for, so it is the last answer.
             if attempt.finalize and binding.get("tool_choice") in (None, "auto"):
-                anthropic = "anthropic" in model._llm_type
+                anthropic = "anthropic" in model.asdict()["_type"]
                 binding["tool_choice"] = {"type": "none"} if anthropic else "none"
-            options |= model.bind_tools(tools, **binding).kwargs
+            bound: Any = model.bind_tools(tools, **binding)
+            options |= bound.kwargs
         else:
             options |= {name: value for name, value in binding.items() if name != "tool_choice"}
         if attempt.max_output_tokens is not None:
@@ -146,7 +158,7 @@ class GovernedChatModel(BaseChatModel):
             options |= dict.fromkeys(
                 given or _LIMIT_KEYS[:1], lower(attempt.max_output_tokens, own)
             )
-        return model, options
+        return ModelCall(model, options)
 
     async def _agenerate(
         self,
@@ -157,9 +169,9 @@ class GovernedChatModel(BaseChatModel):
     ) -> ChatResult:
         async for attempt in await self._request(messages, options):
             async with attempt:
-                model, sent = self._prepare(attempt, options)
+                call = self._prepare(attempt, options)
                 with reading_errors(attempt):
-                    result: ChatResult = await model._agenerate(messages, stop, **sent)
+                    result = await call.generate(messages, stop)
                 read_result(attempt, result)
         return result
 
@@ -170,16 +182,13 @@ class GovernedChatModel(BaseChatModel):
         run_manager: Any = None,
         **options: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        async def open_stream(attempt: Attempt) -> tuple[Any, ChunkReader]:
-            model, sent = self._prepare(attempt, options)
-            return model._astream(messages, stop, **sent), ChunkReader(attempt)
+        async def send(attempt: Attempt) -> AsyncIterator[ChatGenerationChunk]:
+            return self._prepare(attempt, options).stream(messages, stop)
 
         structured = "response_format" in {**options, **options.get("tool_options", {})}
-        stream: Stream[ChatGenerationChunk] = Stream(
-            await self._request(messages, options),
-            open_stream,
-            partial(read_stream_error, structured=structured),
-        )
+        on_error = partial(read_stream_error, structured=structured)
+        source = Source(send=send, reader=ChunkReader, on_error=on_error)
+        stream = AsyncStream[ChatGenerationChunk](await self._request(messages, options), source)
         async with await stream.open():
             async for chunk in stream:
                 yield chunk

@@ -26,7 +26,7 @@ from ...core.attempt import Attempt
 from ...core.governor import Governor
 from ...core.session import Session
 from ...protocol.errors import GovernorError, rival_owner
-from ..callers import Callers, by_route, lower
+from ..callers import Caller, Callers, by_route, lower
 from ..messages import Conversation, check_extra_body
 from .history import plain, server_state
 from .replies import conclude_with, report_response
@@ -96,7 +96,9 @@ class _Governed(AbstractCapability[Any]):
     ) -> Attempt:
         ctx, settings = self.context, settings or {}
         check_extra_body(settings.get("extra_body"))
-        session = await self.callers.session(ctx.conversation_id, ctx.user_id)
+        session = await self.callers.session(
+            Caller.of(conversation=ctx.conversation_id, user=ctx.user_id)
+        )
         tools = [
             (t.name, t.description, t.parameters_json_schema)
             for t in parameters.function_tools + parameters.output_tools

@@ -1,0 +1,162 @@
+"""The governed client that a caller holds, and the proxy through which its calls pass."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, TypeVar
+
+from ... import blocking
+from ...core.attempt import Attempt
+from ...core.session import Session
+from ...protocol.host import AuxiliaryCall
+from .calls import SESSION_SELECTION, Call, ForModel
+from .description import Sdk
+
+Create = TypeVar("Create", covariant=True)
+Parse = TypeVar("Parse", covariant=True)
+Stream = TypeVar("Stream", covariant=True)
+
+Completer = Callable[[Attempt, AuxiliaryCall], Awaitable[str]]
+"""An async `Harness.complete`."""
+
+
+class GovernedClient:
+    """Has only the methods that it governs, so that no call slips past the ledger."""
+
+    def __init__(self, proxy: "ClientProxy") -> None:
+        self._proxy = proxy
+
+    if not TYPE_CHECKING:  # so that a type checker objects too
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"{name} is not governed; if it generates no text, use your own client"
+            )
+
+
+class _Resource(Protocol[Create, Parse, Stream]):
+    @property
+    def create(self) -> Create: ...
+
+    @property
+    def parse(self) -> Parse: ...
+
+    @property
+    def stream(self) -> Stream: ...
+
+
+class Methods(Generic[Create, Parse, Stream]):
+    """A resource's `create`, `parse` and `stream`, with the SDK's own signatures.
+
+    At run time `model` may be left out, and the session's selection then applies.
+    """
+
+    def __init__(self, resource: _Resource[Create, Parse, Stream]) -> None:
+        self.create: Create = _with_optional_model(resource.create)
+        self.parse: Parse = _with_optional_model(resource.parse)
+        self.stream: Stream = _with_optional_model(resource.stream)
+
+
+def _with_optional_model(method: Any) -> Any:
+    return partial(method, model=SESSION_SELECTION)
+
+
+class ClientProxy:
+    """What an SDK's resource takes for its client. Its `post` runs the attempt loop.
+
+    `for_model` is for a framework whose body depends on the model, which it cannot know.
+    """
+
+    def __init__(
+        self,
+        sdk: Sdk,
+        session: Session | blocking.Session,
+        clients: Mapping[str, object],
+        for_model: ForModel | None = None,
+    ) -> None:
+        if not isinstance(session, Session | blocking.Session):
+            raise TypeError("govern() takes a session first, from governor.session()")
+        self.is_blocking = isinstance(session, blocking.Session)
+        self.clients = _bare_clients(sdk, clients, is_blocking=self.is_blocking)
+        self._sdk, self._session = sdk, session
+        self._call = partial(Call, sdk, self.clients, for_model)
+        complete = _complete_blocking if self.is_blocking else _complete
+        self._reach: dict[str, Any] = {
+            "providers": frozenset(clients),
+            "complete": partial(complete, sdk, self.clients),
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        """A resource reads a few settings from its client, such as the time-out."""
+        return getattr(next(iter(self.clients.values())), name)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise ValueError("only a call that makes a new reply is governed; use your own client")
+
+    get = patch = put = delete = get_api_list = _refuse
+
+    def post(self, path: str, **arguments: Any) -> Any:
+        """As the client's own, on whichever route the governor chooses."""
+        if isinstance(self._session, blocking.Session):
+            return self._post_blocking(self._session, path, arguments)
+        return self._post(self._session, path, arguments)
+
+    async def _post(self, session: Session, path: str, arguments: dict[str, Any]) -> Any:
+        call = self._call(path, **arguments)
+        request = session.request(**call.request_arguments(), **self._reach)
+        if call.is_stream:
+            return await self._sdk.async_stream(request, call.source()).open()
+        async for attempt in request:
+            async with attempt:
+                reply = await call.send(attempt)
+        return reply
+
+    def _post_blocking(
+        self, session: blocking.Session, path: str, arguments: dict[str, Any]
+    ) -> Any:
+        call = self._call(path, **arguments)
+        request = session.request(**call.request_arguments(), **self._reach)
+        if call.is_stream:
+            return self._sdk.blocking_stream(request, call.source()).open()
+        for attempt in request:
+            with attempt:
+                reply = call.send(attempt._wrapped)
+        return reply
+
+
+def _bare_clients(sdk: Sdk, clients: Mapping[str, object], *, is_blocking: bool) -> dict[str, Any]:
+    """One that is governed already is unwrapped, so that its calls are billed once."""
+    if not isinstance(clients, Mapping):
+        raise TypeError('give the clients by provider, as {"provider": client}')
+    found = {}
+    for provider, client in clients.items():
+        if isinstance(client, GovernedClient):
+            inner = client._proxy.clients
+            if provider not in inner and len(inner) != 1:
+                raise ValueError(f"the governed client given for {provider!r} has no such provider")
+            client = inner.get(provider) or next(iter(inner.values()))
+        if not isinstance(client, sdk.blocking_client if is_blocking else sdk.async_client):
+            kind = "a blocking" if is_blocking else "an async"
+            raise TypeError(f"{provider!r} needs {kind} client, not {type(client).__name__}")
+        found[provider] = client
+    if not found:
+        raise ValueError('give at least one client, as {"provider": client}')
+    return found
+
+
+def completer(sdk: Sdk, clients: Mapping[str, object]) -> Completer:
+    """Makes the classifier's calls on these async clients."""
+    return partial(_complete, sdk, _bare_clients(sdk, clients, is_blocking=False))
+
+
+async def _complete(
+    sdk: Sdk, clients: Mapping[str, Any], attempt: Attempt, call: AuxiliaryCall
+) -> str:
+    client = clients[attempt.provider].with_options(max_retries=0)
+    return sdk.read_auxiliary(attempt, await sdk.send_auxiliary(client, attempt, call))
+
+
+def _complete_blocking(
+    sdk: Sdk, clients: Mapping[str, Any], attempt: Attempt, call: AuxiliaryCall
+) -> str:
+    client = clients[attempt.provider].with_options(max_retries=0)
+    return sdk.read_auxiliary(attempt, sdk.send_auxiliary(client, attempt, call))
