@@ -9,6 +9,7 @@ from ...core.attempt import Attempt
 from ...core.session import Session
 from ...protocol.host import AuxiliaryCall
 from .calls import SESSION_SELECTION, Call, ForModel
+from .connections import keep_apart_after_fork
 from .description import Sdk
 
 Create = TypeVar("Create", covariant=True)
@@ -84,6 +85,9 @@ class ClientProxy:
             "providers": frozenset(clients),
             "complete": partial(complete, sdk, self.clients),
         }
+        if self.is_blocking:
+            for client in self.clients.values():
+                keep_apart_after_fork(client)
 
     def __getattr__(self, name: str) -> Any:
         """A resource reads a few settings from its client, such as the time-out."""
