@@ -24,7 +24,7 @@ def field(item: object, name: str) -> Any:
     extra: Any = getattr(item, "model_extra", False)
     if extra is not False:
         # Asking a pydantic model for what it lacks costs an exception.
-        return vars(item).get(name, extra.get(name) if extra else None)
+        return item.__dict__.get(name, extra.get(name) if extra else None)
     return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 

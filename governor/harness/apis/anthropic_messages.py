@@ -67,7 +67,7 @@ class EventReader:
         """Report an event, and say whether the caller is to see it."""
         kind, text = event.type, None
         if kind == "content_block_delta":
-            delta = vars(event.delta)
+            delta = event.delta.__dict__
             text = delta.get("text") or delta.get("thinking") or delta.get("partial_json")
             if text is None:
                 self._attempt.tie(delta.get("signature"))

@@ -48,7 +48,7 @@ def _output(attempt: Attempt, message: Any) -> str:
     """
     if message is None:
         return ""
-    known, extra = vars(message), message.model_extra or {}
+    known, extra = message.__dict__, message.model_extra or {}
     content = known.get("content") or ""
     # The SDK keeps a key that it does not know, such as reasoning, out of the set of fields.
     if type(content) is str and not extra and message.model_fields_set <= _PLAIN:
@@ -90,10 +90,10 @@ class ChunkReader:
 
     def read(self, event: Any) -> bool:
         """Report an event, and say whether the caller is to see it."""
-        # Through `vars`, since a server may leave out any field, and pydantic is slow to say so.
-        known = vars(event)
+        # Through `__dict__`, since a server may leave out any field, and pydantic is slow to say so.
+        known = event.__dict__
         for each in known.get("choices") or ():
-            choice = vars(each)
+            choice = each.__dict__
             if text := _output(self._attempt, choice.get("delta")):
                 self.has_output = True
                 self._attempt.output(text)

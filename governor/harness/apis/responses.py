@@ -80,7 +80,7 @@ class EventReader:
         elif kind == "response.output_item.added":
             if field(event.item, "type") not in ("message", "reasoning"):
                 self._output(field(event.item, "name") or " ")
-        elif type(delta := vars(event).get("delta")) is str and delta:
+        elif type(delta := event.__dict__.get("delta")) is str and delta:
             self._output(delta)
         return True
 

@@ -70,7 +70,7 @@ class ChunkReader:
     def read(self, event: Any) -> bool:
         """Report an event, and say whether the caller is to see it."""
         message = event.message
-        known = vars(message)
+        known = message.__dict__
         if (
             type(text := known["content"]) is str
             and text

@@ -13,11 +13,13 @@ from ...blocking.processes import after_fork, belongs_to_parent
 from ...core.attempt import Attempt
 from ...core.request import Request
 from .reader import Reader
-from .states import Lifecycle, State, Trigger
+from .states import TRANSITIONS, Lifecycle, State, Trigger
 
 E = TypeVar("E")
 
-_READ, _DELIVER, _READING = Trigger.READ, Trigger.DELIVER, State.READING
+# Every event makes these two transitions. Without `Lifecycle.apply`, a chunk takes 2% less time.
+_ON_READ, _ON_DELIVER = TRANSITIONS[Trigger.READ], TRANSITIONS[Trigger.DELIVER]
+_READING = State.READING
 
 
 @frozen(kw_only=True)
@@ -60,7 +62,8 @@ class Relay(ABC, Generic[E]):
         self._source = source
         self._runtime = request.runtime
         self._response: _Response | None = None
-        self._events: deque[E] = deque()  # read from the provider, and not yet delivered
+        self._held: deque[E] = deque()
+        """Events that wait for the first output, so that another route can still take over."""
         _lifecycles.add(self.lifecycle)
 
     async def open(self) -> None:
@@ -75,30 +78,34 @@ class Relay(ABC, Generic[E]):
         self.lifecycle.apply(Trigger.DELIVER)
 
     async def next_event(self) -> E:
-        """Events wait for the first output, so that another route can still take over."""
-        lifecycle, events = self.lifecycle, self._events
-        if not lifecycle.apply(_READ):
+        """The caller's next event. Raises StopAsyncIteration after the last."""
+        lifecycle, held = self.lifecycle, self._held
+        if lifecycle.state not in _ON_READ:
             raise self._why_unreadable()
+        lifecycle.state = _ON_READ[lifecycle.state]
         try:
-            while (response := self._response) and lifecycle.state is _READING:
+            while (response := self._response) is not None and lifecycle.state is _READING:
                 reader = response.reader
-                if events and reader.has_output:
+                if held and reader.has_output:
                     break
                 try:
                     if reader.read(event := await response.pull()):
-                        events.append(event)
+                        if not held and reader.has_output and lifecycle.state in _ON_DELIVER:
+                            lifecycle.state = _ON_DELIVER[lifecycle.state]
+                            return event
+                        held.append(event)
                     continue
                 except BaseException as ending:
                     if await self._settle(response, ending):
                         break
                 # Out of the `except` block, so that no refusal carries the provider's words.
-                events.clear()
+                held.clear()
                 await self._connect()
         except BaseException:
             await self._end()
             raise
-        if events and lifecycle.apply(_DELIVER):
-            return events.popleft()
+        if held and lifecycle.apply(Trigger.DELIVER):
+            return held.popleft()
         await self._end()
         raise StopAsyncIteration
 
@@ -151,7 +158,7 @@ class Relay(ABC, Generic[E]):
     async def _release(self) -> None:
         """Let go of everything. An attempt that is still running has been left by its caller."""
         response, self._response = self._response, None
-        self._events.clear()
+        self._held.clear()
         self._runtime.streams.pop(id(self), None)
         if response is None:
             return
