@@ -1,8 +1,10 @@
 import gc
+import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 from support import config, refused
 from support.adapters import clients
@@ -212,3 +214,34 @@ def test_a_blocking_stream_whose_loop_was_left_does_not_pass_for_complete(world,
             next(stream)
         stream.close()
         assert [row["state"] for row in world.usage()] == ["cancelled"]
+
+
+def test_another_thread_closes_a_stream_that_is_being_read(world, simulator):
+    def close_during_fallback(body):
+        stream.close()
+        return Reply()
+
+    simulator.once("a", Reply(fault="drop"))
+    simulator.once("b", close_during_fallback)
+    with opened(world) as governor, clients("chat", simulator.url, True) as sdk:
+        client = openai.govern(governor.session("s"), {"p": sdk, "q": sdk})
+        stream = client.chat.completions.create(messages=HELLO, stream=True)
+        assert list(stream) == []
+    assert [row["state"] for row in world.usage()] == ["failed", "cancelled"]
+
+
+@pytest.mark.parametrize("during", ["opening", "a call"])
+def test_ctrl_c_ends_a_wait_for_the_governor(world, during):
+    async def catalogue():
+        if not answers:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            await anyio.sleep_forever()
+        return answers.pop()
+
+    answers, harness = [] if during == "opening" else [{"p": []}], Harness(catalogue=catalogue)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        blocking.open_governor(config(), database=world.path, harness=harness) as governor,
+    ):
+        governor.refresh_catalogue()
+    assert "llm-governor" not in [thread.name for thread in threading.enumerate()]

@@ -1,5 +1,6 @@
 """The SDKs' `parse` and `stream` helpers, and requests that are tied to one provider."""
 
+import anthropic
 import openai
 import pydantic
 import pytest
@@ -161,3 +162,17 @@ async def test_anthropic_can_be_the_classifier(world, simulator, sdk, claude):
         await client.responses.create(input="Zażółć gęślą jaźń")
     assert [row["task_type"] for row in world.usage()][1:] == ["writing"]
     assert simulator.calls[0].body["temperature"] == 0
+
+
+async def test_every_kind_of_anthropic_client_is_accepted(world, claude):
+    def unconnected(kind):
+        client = kind.__new__(kind)
+        client.__dict__.update(vars(claude))
+        return client
+
+    names = [name for name in dir(anthropic) if name.startswith("AsyncAnthropic")]
+    assert {"AsyncAnthropicBedrock", "AsyncAnthropicVertex"} <= set(names)
+    async with world.open() as governor:
+        session = await governor.session("s")
+        for name in names:
+            anthropic_adapter.govern(session, {"p": unconnected(getattr(anthropic, name))})

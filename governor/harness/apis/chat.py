@@ -90,7 +90,7 @@ class ChunkReader:
 
     def read(self, event: Any) -> bool:
         """Report an event, and say whether the caller is to see it."""
-        # Through `__dict__`, since a server may leave out any field, and pydantic is slow to say so.
+        # Through `__dict__`, since pydantic's attribute hook makes each access slow.
         known = event.__dict__
         for each in known.get("choices") or ():
             choice = each.__dict__

@@ -80,6 +80,7 @@ class Relay(ABC, Generic[E]):
     async def next_event(self) -> E:
         """The caller's next event. Raises StopAsyncIteration after the last."""
         lifecycle, held = self.lifecycle, self._held
+        event: E
         if lifecycle.state not in _ON_READ:
             raise self._why_unreadable()
         lifecycle.state = _ON_READ[lifecycle.state]
