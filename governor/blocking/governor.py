@@ -8,11 +8,13 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
+from attrs import evolve
+
 from ..actors import supervisor
 from ..actors.runtime import events
 from ..admin.config_file import ConfigSource, load_config
 from ..core import governor, opening
-from ..protocol.config.settings import is_postgres_url
+from ..protocol.config.settings import Config, is_postgres_url
 from ..protocol.errors import CLOSING, GovernorError
 from ..protocol.events import Event
 from ..protocol.host import Extensions, Harness
@@ -137,7 +139,7 @@ class _Opening(AbstractContextManager[Governor, None]):
         def open_in_child() -> GovernorThread:
             if self._closed:
                 raise CLOSING.error()
-            return GovernorThread(self._start(lambda: loaded, database))
+            return GovernorThread(self._start(partial(_with_worker_process, loaded), database))
 
         self._thread = PerProcess(first, open_in_child)
         return Governor(self._thread)
@@ -151,3 +153,9 @@ class _Opening(AbstractContextManager[Governor, None]):
         self._closed = True
         if (own := self._thread.existing()) is not None:
             own.close(error)
+
+
+def _with_worker_process(config: Config) -> Config:
+    """A worker on a thread would share SQLite's inherited record of its locks, and lose charges."""
+    storage = evolve(config.settings.storage, worker="process")
+    return evolve(config, settings=evolve(config.settings, storage=storage))

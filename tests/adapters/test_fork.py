@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
 import httpx2
@@ -161,6 +161,24 @@ def test_threads_that_make_first_use_at_once_share_one_governor(world):
         session = governor.session("s")
         in_child(child)
     assert world.spent() == 8
+
+
+@pytest.mark.parametrize("worker", ["process", "thread"])
+def test_a_child_goes_on_after_its_parent_has_closed(world, worker):
+    def child():
+        call(session.request("hello"))
+        began.set()
+        assert closed.wait(PATIENCE)
+        call(session.request("hello"))
+
+    began, closed = FORK.Event(), FORK.Event()
+    with ExitStack() as children:
+        with opened(world, storage={"worker": worker}) as governor:
+            session = governor.session("s")
+            children.enter_context(forked(child))
+            assert began.wait(PATIENCE)
+        closed.set()
+    assert world.spent() == 2
 
 
 def test_a_governor_that_was_closed_stays_closed_in_a_child(world):
