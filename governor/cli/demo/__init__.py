@@ -62,8 +62,9 @@ async def _play(
             session = await governor.session(session_id, user=user)
             client = govern(session, dict.fromkeys(providers, provider))
             try:
-                messages = [{"role": "user", "content": text}]
-                await client.chat.completions.create(model="auto", messages=messages)
+                await client.chat.completions.create(
+                    model="auto", messages=[{"role": "user", "content": text}]
+                )
             except GovernorError as error:
                 if error.request_id is None or not await governor.admin.explain(error.request_id):
                     raise
