@@ -1,6 +1,5 @@
 """Connects the actors to each other, and is the way in for callers. No actor sees it."""
 
-import os
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ from ..protocol.logs import log
 from ..protocol.messages import ClassifierCall, Classify, Close, Commit, Sender
 from ..protocol.snapshot import Snapshot
 from ..protocol.values import Classification, Prompt
+from ..storage import launch
 from ..storage.client import Ledger
 from .breaker import Breaker, ToBreaker
 from .classifier import Classifier, ToClassifier
@@ -59,7 +59,7 @@ class System:
         self.catalogue, self.circuits = Snapshot(Catalogue()), Snapshot(Circuits())
         self.editing_policy = anyio.Lock()
         self.is_closing = False
-        self._pid = os.getpid()
+        self._forks = launch.forks
         identify = identifier_for(settings, extensions.identity, clock)
         model = load_model(settings.classifier.model_path)
 
@@ -157,7 +157,7 @@ class System:
     @property
     def is_inherited(self) -> bool:
         """This process is a fork of the one that runs the actors."""
-        return os.getpid() != self._pid
+        return launch.forks != self._forks
 
     def check_open(self, request_id: str | None = None) -> None:
         if self.is_closing:

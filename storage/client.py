@@ -42,6 +42,10 @@ class _Question:
     was_sent: bool = False
     workers: int = 0  # that have died while it waited
 
+    def send(self, link: Link) -> None:
+        self.was_sent = True
+        (link.reads if self.batch is None else link.batches).send(self.frame)
+
 
 class Ledger:
     """Every fault of the database or of the worker comes out as a coded error."""
@@ -85,7 +89,7 @@ class Ledger:
             withdrawn=self._withdrawn,
             repeats=sum(q.was_sent for q in self._questions.values() if q.batch),
         )
-        return link.send(frames.encode(self._opening, opening))
+        return link.reads.send(frames.encode(self._opening, opening))
 
     async def opened(self) -> Opened:
         """Wait until the first worker has opened the database. `serve` must be running."""
@@ -149,8 +153,7 @@ class Ledger:
         self._questions[number] = question
         if self._link is None or self._opening:
             return self._wanted.set()
-        question.was_sent = True
-        return self._link.send(question.frame)
+        return question.send(self._link)
 
     def _on_frame(self, body: bytearray) -> None:
         number = frames.number_of(body)
@@ -171,7 +174,7 @@ class Ledger:
     def _on_opened(self, opened: Opened | Refusal) -> None:
         assert self._link is not None
         if isinstance(opened, Refusal):
-            self._link.worker.ask_to_leave()
+            self._link.ask_to_leave()
             return self._fail_all(opened)
         self._opening = self._failed_starts = 0
         self._create = False  # a ledger that goes missing is never replaced by an empty one
@@ -180,8 +183,7 @@ class Ledger:
             with suppress(OSError):  # the worker's own lock still shows that it is alive
                 self._host_lock = HostLock(opened.host_lock)
         for question in self._questions.values():
-            question.was_sent = True
-            self._link.send(question.frame)
+            question.send(self._link)
         return self._first_open.set(opened)
 
     def _take_receipt(

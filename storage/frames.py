@@ -4,8 +4,8 @@ The host numbers its questions, and the worker answers each once, under the same
 
     Open -> Opened      Batch -> Receipt      Read -> the query's result
 
-Any of them may be answered with a `Refusal`. Under number 0 the worker sends its log, and a
-heartbeat. Closing the socket tells it to leave.
+Any of them may be answered with a `Refusal`. Batches have a socket of their own. On the other,
+under number 0, the worker also sends its log and a heartbeat. Closing them tells it to leave.
 """
 
 from collections.abc import Mapping

@@ -13,14 +13,16 @@ from .locking import open_descriptor, try_lock
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 
-# No fork may come while a worker starts, since the child would keep both ends of its socket.
+# No fork may come while a worker starts, since the child would keep both ends of its sockets.
 _starting = threading.RLock()
 _after_fork: set[Callable[[], None]] = set()
+forks = 0
+"""It goes up in each forked child. Asking for the process id instead took 2% of a request."""
 
 
 def _in_forked_child() -> None:
-    global _starting
-    _starting = threading.RLock()
+    global _starting, forks
+    _starting, forks = threading.RLock(), forks + 1
     while _after_fork:
         _after_fork.pop()()
 
@@ -48,16 +50,15 @@ class WorkerHandle:
         self._process: subprocess.Popen[bytes] | None = None
         self._thread: threading.Thread | None = None
         with _starting:
-            self.socket, theirs = socket.socketpair()
-            self.socket.setblocking(False)
+            (self.reads, reads), (self.batches, batches) = socket.socketpair(), socket.socketpair()
             _after_fork.add(self._disown)
             try:
                 # Windows has no fork, and its locks belong to a handle, so a thread is as safe.
                 if on_thread or sys.platform == "win32":
-                    self._thread = _start_thread(theirs)
+                    self._thread = _start_thread(reads, batches)
                 else:
-                    with theirs:
-                        self._process = _start_process(theirs)
+                    with reads, batches:
+                        self._process = _start_process(reads, batches)
             except BaseException:
                 self.close()
                 raise
@@ -70,10 +71,6 @@ class WorkerHandle:
         """Safe at any moment, since nothing is acknowledged before it is durable."""
         if self._process is not None:
             self._process.kill()
-
-    def ask_to_leave(self) -> None:
-        with suppress(OSError):
-            self.socket.shutdown(socket.SHUT_WR)
 
     def wait(self, seconds: float) -> bool:
         """Block for at most that long, and say whether it has ended."""
@@ -96,7 +93,8 @@ class WorkerHandle:
 
     def close(self) -> None:
         _after_fork.discard(self._disown)
-        self.socket.close()
+        self.reads.close()
+        self.batches.close()
         if self._process is not None and self._process.stderr is not None:
             self._process.stderr.close()
 
@@ -106,29 +104,33 @@ class WorkerHandle:
             self._process.returncode = 0  # it is not this process's child
 
 
-def _start_thread(host: socket.socket) -> threading.Thread:
+def _start_thread(reads: socket.socket, batches: socket.socket) -> threading.Thread:
     from .worker import server
 
     # aiosqlite's threads inherit the daemon flag, so none of them can hang the exit.
     thread = threading.Thread(
-        target=lambda: server.run(host, own_process=False), name="llm-governor-ledger", daemon=True
+        target=lambda: server.run(reads, batches, own_process=False),
+        name="llm-governor-ledger",
+        daemon=True,
     )
     thread.start()
     return thread
 
 
-def _start_process(host: socket.socket) -> "subprocess.Popen[bytes]":
+def _start_process(reads: socket.socket, batches: socket.socket) -> "subprocess.Popen[bytes]":
     if getattr(sys, "frozen", False) or not sys.executable:
         # Running a frozen program's executable would start the host again.
         raise CannotStart("this program has no Python to run; set `storage.worker: thread`")
     # Relative entries are left out: an agent's working directory may hold anybody's code.
     paths = [path for path in sys.path if isinstance(path, str) and Path(path).is_absolute()]
     paths.append(str(Path(sys.modules[_PACKAGE].__path__[0]).parent))
+    descriptors = reads.fileno(), batches.fileno()
     try:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.worker"],
+            [sys.executable, "-P", "-m", f"{__package__}.worker", *map(str, descriptors)],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
-            stdin=host.fileno(),
+            pass_fds=descriptors,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             # Out of reach of the terminal's Ctrl-C. And if the host dies while the worker is

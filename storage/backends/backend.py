@@ -57,12 +57,8 @@ class Backend(ABC):
     def committing(self, db: Db, *, exclusive: bool) -> AbstractContextManager[None]:
         """An owner's transaction. `exclusive`: no other may run beside it."""
 
-    def needs_upkeep(self) -> bool:
-        """Whether to call `upkeep`, between commits."""
-        return False
-
     def upkeep(self, db: Db) -> None:  # noqa: B027
-        pass
+        """Called between commits."""
 
     @abstractmethod
     def migrating(self, db: Db) -> AbstractContextManager[None]:

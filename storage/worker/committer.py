@@ -34,7 +34,8 @@ class Committer:
     """Its methods run one at a time, on the thread of the connection that writes."""
 
     def __init__(self, backend: Backend, opening: Open) -> None:
-        self.host_is_gone = False
+        self.tick_seconds = min(0.5, (backend.heartbeat or 1) / 2)
+        """How often to call `tick` while no batch comes."""
         self._backend, self._owner = backend, opening.owner
         self._flights, self._housekeeper = Flights(opening), Housekeeper()
         self._repeats = opening.repeats
@@ -61,8 +62,6 @@ class Committer:
 
     def commit(self, db: Db, batch: Batch) -> Receipt:
         self._clock_lead = batch.now - time.monotonic() * 1000
-        if self.host_is_gone:
-            batch.admissions.clear()  # nobody is left to make these calls
         endings = self._flights.endings(batch.charges)
         try:
             is_flush = any(isinstance(command, Flush) for command in batch.commands)
@@ -72,7 +71,7 @@ class Committer:
         except Exception as error:
             self._next_sweep = 0
             if self._repeats or isinstance(error, CommitInDoubt):
-                self._flights.withdraw(batch.admissions)
+                self.withdraw(batch)
                 raise CommitInDoubt(self._backend.name) from None
             raise
         finally:
@@ -88,8 +87,16 @@ class Committer:
             endings = self._leftovers(db, thorough=thorough) if now >= self._next_sweep else []
             if endings or (backend.heartbeat and now >= self._next_heartbeat and not thorough):
                 self._store(db, self._empty_batch(), endings)
-            if backend.needs_upkeep():
-                backend.upkeep(db)
+        self.upkeep(db)
+
+    def upkeep(self, db: Db) -> None:
+        """After a receipt has been sent, so that its callers do not wait for this."""
+        with suppress(GovernorError, *self._backend.faults):
+            self._backend.upkeep(db)
+
+    def withdraw(self, batch: Batch) -> None:
+        """Its callers get no grant, though it may have been committed."""
+        self._flights.withdraw(batch.admissions)
 
     def leave(self, db: Db) -> None:
         """Settle whatever the host left in flight."""

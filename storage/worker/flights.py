@@ -39,7 +39,6 @@ class Flights:
                 self._granted[admission.key] = admission
 
     def withdraw(self, admissions: Iterable[Admission]) -> None:
-        """Their callers are refused, though their commit may have taken place."""
         self._withdrawn.update(admission.key for admission in admissions)
 
     def abandon(self) -> None:

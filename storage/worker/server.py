@@ -1,13 +1,13 @@
-"""The worker's event loop: it reads the host's frames, and hands each to a connection."""
+"""The worker's event loop. It opens the ledger, runs the host's reads, and sends the heartbeat."""
 
 import asyncio
 import logging
 import os
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 from ...protocol.errors import Code, GovernorError, Refusal
 from ...protocol.framing import Deframer
@@ -15,8 +15,9 @@ from ...protocol.logs import log, log_fault
 from .. import frames, serial
 from ..backends.backend import Backend, CommitInDoubt
 from ..backends.sql import Db
-from ..frames import Batch, InDoubt, Log, Open, Opened, Read, Receipt
+from ..frames import InDoubt, Log, Open, Opened, Read
 from ..query import IS_BRIEF
+from .commit_loop import CommitLoop
 from .committer import Committer
 from .connection import Connection
 
@@ -30,26 +31,31 @@ _UPGRADED = Refusal(
 
 
 def run(
-    host: socket.socket, *, own_process: bool, on_host_gone: Callable[[], object] = lambda: None
+    reads: socket.socket,
+    batches: socket.socket,
+    *,
+    own_process: bool,
+    on_host_gone: Callable[[], object] = lambda: None,
 ) -> None:
-    """Serve until the host has gone, and then settle what it left."""
-    asyncio.run(Server().serve(host, own_process=own_process, on_host_gone=on_host_gone))
+    """Serve on these two sockets until the host has gone, and then settle what it left."""
+    asyncio.run(Server(batches).serve(reads, own_process=own_process, on_host_gone=on_host_gone))
 
 
 class Server(asyncio.Protocol):
     _transport: asyncio.Transport
-    _committer: Committer
 
-    def __init__(self) -> None:
+    def __init__(self, batches: socket.socket) -> None:
+        self._batches = batches
         self._frames = Deframer()
         self._host_is_gone = asyncio.Event()
         self._answering: set[asyncio.Task[None]] = set()
         self._backend: Backend | None = None
         self._writer: Connection | None = None
+        self._commit_loop: CommitLoop | None = None
+        self._committing: asyncio.Task[None] | None = None
         self._readers: list[Connection] = []
         self._for_reports: Readers = asyncio.LifoQueue()
         self._for_brief_reads: Readers = asyncio.LifoQueue()
-        self._is_open = self._upkeep_is_queued = False
 
     async def serve(
         self, host: socket.socket, *, own_process: bool, on_host_gone: Callable[[], object]
@@ -64,7 +70,8 @@ class Server(asyncio.Protocol):
         on_host_gone()
         await self._leave()
         heartbeat.cancel()
-        if not own_process:  # a process's socket closes as it ends, which is what the host awaits
+        if not own_process:  # a process's sockets close as it ends, which is what the host awaits
+            self._batches.close()
             self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -72,7 +79,8 @@ class Server(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         for body in self._frames.feed(data):
-            self._start(self._answer(body))
+            self._answering.add(task := asyncio.create_task(self._answer(body)))
+            task.add_done_callback(self._answering.discard)
 
     def eof_received(self) -> bool:
         self._host_is_gone.set()
@@ -80,10 +88,6 @@ class Server(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._host_is_gone.set()
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._answering.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._answering.discard)
 
     def _send(self, number: int, message: object) -> None:
         if not self._host_is_gone.is_set():
@@ -100,12 +104,8 @@ class Server(asyncio.Protocol):
         number = frames.number_of(body)
         try:
             message = frames.message_of(body)
-            if isinstance(message, Batch):
-                self._send(number, await self._commit(message))
-            elif isinstance(message, Read):
-                self._send(number, await self._read(message))
-            else:
-                self._send(number, await self._open(message))
+            answer = self._read(message) if isinstance(message, Read) else self._open(message)
+            self._send(number, await answer)
         except Exception as error:
             self._send(number, self._refusal_for(error))
 
@@ -121,7 +121,7 @@ class Server(asyncio.Protocol):
 
     async def _open(self, opening: Open) -> Opened:
         backend = self._backend = opening.location.backend(opening.settings, create=opening.create)
-        committer = self._committer = Committer(backend, opening)
+        committer = Committer(backend, opening)
         writer = Connection(partial(backend.connect, write=True))
         await writer.open()
         self._writer = writer
@@ -131,31 +131,11 @@ class Server(asyncio.Protocol):
             await reader.open()
             self._readers.append(reader)
             idle.put_nowait(reader)
-        self._is_open = True
-        self._start(self._tick(writer, min(0.5, (backend.heartbeat or 1) / 2)))
+        self._commit_loop = CommitLoop(self._batches, committer, self._refusal_for)
+        self._committing = asyncio.create_task(writer.run(self._commit_loop.run))
+        # Should it fail, this worker leaves, and the host starts another.
+        self._committing.add_done_callback(lambda _: self._host_is_gone.set())
         return opened
-
-    async def _tick(self, writer: Connection, seconds: float) -> None:
-        while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._host_is_gone.wait(), seconds)
-                return
-            await self._between_batches(writer)
-
-    async def _between_batches(self, writer: Connection) -> None:
-        try:
-            await writer.run(self._committer.tick)
-        except Exception as error:
-            log_fault("the ledger's upkeep failed", error)
-        self._upkeep_is_queued = False
-
-    async def _commit(self, batch: Batch) -> Receipt:
-        assert self._writer is not None and self._backend is not None
-        receipt = await self._writer.run(partial(self._committer.commit, batch=batch))
-        if not self._upkeep_is_queued and self._backend.needs_upkeep():
-            self._upkeep_is_queued = True
-            self._start(self._between_batches(self._writer))  # once the receipt is on its way
-        return receipt
 
     async def _read(self, read: Read) -> object:
         function = serial.named(read.query)
@@ -173,23 +153,19 @@ class Server(asyncio.Protocol):
             idle.put_nowait(reader)
 
     async def _leave(self) -> None:
-        if self._backend is not None:
-            self._committer.host_is_gone = True
-        writer, leaving = self._writer, None
-        if writer is not None and self._is_open:
-            await asyncio.sleep(0)  # so that the last frames are queued first
-            leaving = asyncio.ensure_future(writer.run(self._committer.leave))
-        while self._answering:
+        while True:
+            if self._commit_loop is not None:
+                self._commit_loop.end()
+            if not self._answering:
+                break
             for reader in self._readers:
                 reader.db.interrupt()
             await asyncio.wait(self._answering, timeout=0.05)
         for reader in self._readers:
             await reader.close()
-        if leaving is not None:
-            await asyncio.wait([leaving])
         if self._writer is not None and self._backend is not None:
             with suppress(Exception):
-                await self._writer.run(self._backend.leave)
+                await self._writer.run(self._backend.leave)  # after the commit loop, on its thread
             await self._writer.close()
 
 

@@ -213,12 +213,9 @@ class SqliteBackend(Backend):
         except FileNotFoundError:
             return 0
 
-    def needs_upkeep(self) -> bool:
-        return self._log_size() > _WAL_BYTES
-
     def upkeep(self, db: Db) -> None:
         """The commit after a whole checkpoint starts the log again, and cuts it to its limit."""
-        if size := self._log_size():
+        if (size := self._log_size()) > _WAL_BYTES:
             with self._locked(db):
                 # After a long read, do not wait for that commit.
                 self._checkpoint(db, "TRUNCATE" if size > 2 * _WAL_BYTES else "PASSIVE")
