@@ -6,6 +6,9 @@ export const inject = ["loader"];
 export async function apply(ctx) {
   const missing = "@deepseek-ai/dsh-host-directory-picker";
   const parentURL = import.meta.resolve(`${missing}-browse`);
-  registerHooks({ resolve: (name, context, next) => next(name, name === missing ? { ...context, parentURL } : context) });
+  registerHooks({
+    resolve: (name, context, next) =>
+      next(name, name === missing ? { ...context, parentURL } : context),
+  });
   await ctx.loader.create({ name: "@deepseek-ai/dsh-api-workspace-controller" });
 }

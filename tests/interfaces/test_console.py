@@ -172,11 +172,11 @@ def test_every_phrase_has_its_chinese():
     folder = ROOT / "governor/web/console"
     source = "".join(file.read_text("utf-8") for file in folder.glob("*.js"))
     phrases = {
-        *re.findall(r'\bt\("([^"]+)"', source),
-        *re.findall(r'\["[\w.]+", "([A-Z][^"]+)"', source),
+        *re.findall(r'\bt\(\s*"([^"]+)"', source),
+        *re.findall(r'\[\s*"[\w.]+",\s*"([A-Z][^"]+)"', source),
     }
     words = (folder / "words.js").read_text("utf-8")
-    assert [p for p in phrases if f'"{p}": ' not in words and f" {p}: [" not in words] == []
+    assert [p for p in phrases if f'"{p}":' not in words and f" {p}: [" not in words] == []
 
 
 def test_a_shared_budget_and_its_top_up(page):

@@ -8,7 +8,11 @@ export const ADMITTED = `governor-${randomUUID()}`;
 async function describe(ctx, provider, listed) {
   const info = await ctx.llm.resolveModelInfo(provider, listed.id).catch(() => listed);
   const modalities = info.inputModalities ?? listed.inputModalities;
-  return { id: listed.id, vision: modalities?.includes("image"), context_window: info.context?.contextWindow };
+  return {
+    id: listed.id,
+    vision: modalities?.includes("image"),
+    context_window: info.context?.contextWindow,
+  };
 }
 
 export function callbacksFor(ctx, dsh, sessionOf) {
@@ -22,14 +26,30 @@ export function callbacksFor(ctx, dsh, sessionOf) {
     },
 
     async complete({ provider, model, system, text, temperature, max_output_tokens }, signal) {
-      const messages = [dsh.createUserMessage({ content: [{ type: "text", text }], source: { kind: "user" } })];
+      const messages = [
+        dsh.createUserMessage({ content: [{ type: "text", text }], source: { kind: "user" } }),
+      ];
       const info = await ctx.llm.resolveModelInfo(provider, model);
       // Reasoning would use up the short output.
-      const reasoningEffort = info.reasoning?.efforts?.map((effort) => effort.id ?? effort).find((id) => id === "off");
-      const call = { provider, model, system, messages, temperature, maxTokens: max_output_tokens, signal };
+      const reasoningEffort = info.reasoning?.efforts
+        ?.map((effort) => effort.id ?? effort)
+        .find((id) => id === "off");
+      const call = {
+        provider,
+        model,
+        system,
+        messages,
+        temperature,
+        maxTokens: max_output_tokens,
+        signal,
+      };
       const meter = new Meter();
       let value = "";
-      for await (const chunk of ctx.llm.stream({ ...call, ...(reasoningEffort && { reasoningEffort }), purpose: ADMITTED })) {
+      for await (const chunk of ctx.llm.stream({
+        ...call,
+        ...(reasoningEffort && { reasoningEffort }),
+        purpose: ADMITTED,
+      })) {
         meter.read(chunk);
         if (chunk.type === "text-delta") value += chunk.text;
       }
@@ -40,7 +60,12 @@ export function callbacksFor(ctx, dsh, sessionOf) {
     async append_decision({ decision: { id, session_id, route_id, error_code, decision_hash } }) {
       const session = sessionOf(session_id);
       if (!session) return { value: false };
-      dsh.appendPluginRecord(session, "plugin:governor/decision", { id, route_id, error_code, decision_hash });
+      dsh.appendPluginRecord(session, "plugin:governor/decision", {
+        id,
+        route_id,
+        error_code,
+        decision_hash,
+      });
       return { value: await ctx.sessions.flush(session) };
     },
   };

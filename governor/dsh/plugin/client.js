@@ -6,7 +6,11 @@ window.__ModuleLoader__.load({
     const BASE = "/api/governor/";
 
     const frame = (title, hash) =>
-      h("iframe", { title, src: `${BASE}index.html#${hash}`, style: { width: "100%", height: "100%", minHeight: "70vh", border: 0 } });
+      h("iframe", {
+        title,
+        src: `${BASE}index.html#${hash}`,
+        style: { width: "100%", height: "100%", minHeight: "70vh", border: 0 },
+      });
 
     function Selector({ sessionId }) {
       const [state, setState] = useState({ routes: [] });
@@ -25,7 +29,9 @@ window.__ModuleLoader__.load({
         return () => clearInterval(timer);
       }, [sessionId]);
       const value = state.selection_mode === "auto" ? "auto" : (state.manual_route ?? "");
-      const routes = [...new Set([value, "auto", ...state.routes])].filter((route) => route !== "auto");
+      const routes = [...new Set([value, "auto", ...state.routes])].filter(
+        (route) => route !== "auto",
+      );
       return h(
         "select",
         {
@@ -33,20 +39,35 @@ window.__ModuleLoader__.load({
           title: state.error?.message,
           value,
           onChange: (event) => ask({ model: event.target.value }),
-          style: { font: "inherit", color: "inherit", background: "transparent", border: 0, maxWidth: "16rem" },
+          style: {
+            font: "inherit",
+            color: "inherit",
+            background: "transparent",
+            border: 0,
+            maxWidth: "16rem",
+          },
         },
         h("option", { value: "auto" }, "Auto"),
-        routes.map((route) => h("option", { key: route, value: route, disabled: !route }, route || state.error?.code || "Default model")),
+        routes.map((route) =>
+          h(
+            "option",
+            { key: route, value: route, disabled: !route },
+            route || state.error?.code || "Default model",
+          ),
+        ),
       );
     }
 
     return {
       inject: ["slots"],
       apply(ctx) {
-        const add = (name, options, component) => ctx.slots.inject(name, () => ctx.slots.register({ name, ...options }, component));
+        const add = (name, options, component) =>
+          ctx.slots.inject(name, () => ctx.slots.register({ name, ...options }, component));
         const entry = { id: "governor", order: 90, label: () => "Governor" };
         add("settings.section", entry, () => frame("Governor", "overview"));
-        add("conversation.view", entry, ({ sessionId }) => frame("Decisions", `session?${new URLSearchParams({ id: sessionId })}`));
+        add("conversation.view", entry, ({ sessionId }) =>
+          frame("Decisions", `session?${new URLSearchParams({ id: sessionId })}`),
+        );
         add("conversation.input.model", { priority: -10 }, Selector);
       },
     };

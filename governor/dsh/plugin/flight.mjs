@@ -41,7 +41,8 @@ export class Flight {
         yield chunk;
       }
     } catch (error) {
-      if (!meter.report.output_bytes && error?.name !== "AbortError") meter.ending = { failure: { code: "harness_error" } };
+      if (!meter.report.output_bytes && error?.name !== "AbortError")
+        meter.ending = { failure: { code: "harness_error" } };
       throw error;
     } finally {
       this.usage = meter.report.usage;

@@ -6,20 +6,29 @@ import { Refusal } from "./sidecar.mjs";
 
 const HALF_PROMPT = 4_000; // the classifiers read no more
 const routeOf = ({ provider, model }) => `${provider}:${model}`;
-const hasImage = ({ type, content }) => type === "image" || (Array.isArray(content) && content.some(hasImage));
-const excerpt = (text) => (text.length > 2 * HALF_PROMPT ? `${text.slice(0, HALF_PROMPT)}\n${text.slice(-HALF_PROMPT)}` : text);
+const hasImage = ({ type, content }) =>
+  type === "image" || (Array.isArray(content) && content.some(hasImage));
+const excerpt = (text) =>
+  text.length > 2 * HALF_PROMPT
+    ? `${text.slice(0, HALF_PROMPT)}\n${text.slice(-HALF_PROMPT)}`
+    : text;
 
 // A route or a limit that we changed comes back as the next proposal, without the user's settings.
 function usersOwn(state, proposal) {
   const { own, returned } = state;
   const isOurs = returned && routeOf(proposal) === routeOf(returned);
-  const changed = isOurs && (routeOf(own) !== routeOf(returned) || (own.maxTokens !== returned.maxTokens && proposal.maxTokens === returned.maxTokens));
-  return changed ? own : (state.own = proposal);
+  const changed =
+    isOurs &&
+    (routeOf(own) !== routeOf(returned) ||
+      (own.maxTokens !== returned.maxTokens && proposal.maxTokens === returned.maxTokens));
+  if (!changed) state.own = proposal;
+  return state.own;
 }
 
 export function installHooks(ctx, dsh, sidecar, states, config) {
   const on = (name, listener) => ctx.on(name, listener, { global: true, prepend: true });
-  const forDsh = (error) => (error instanceof Refusal ? new dsh.LlmError(error.message, error.code) : error);
+  const forDsh = (error) =>
+    error instanceof Refusal ? new dsh.LlmError(error.message, error.code) : error;
   let catalogueChanged = true;
   let refreshing;
 
@@ -41,8 +50,13 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
   function open(link, session) {
     const { parentSession, origin } = session.header;
     // A fork whose parent the governor never saw starts afresh. A subagent may not.
-    const alone = (error) => (origin === "subagent" || !parentSession ? Promise.reject(error) : link.ask("open", { session: session.id }));
-    return link.ask("open", { session: session.id, parent: parentSession, fork: origin !== "subagent" }).catch(alone);
+    const alone = (error) =>
+      origin === "subagent" || !parentSession
+        ? Promise.reject(error)
+        : link.ask("open", { session: session.id });
+    return link
+      .ask("open", { session: session.id, parent: parentSession, fork: origin !== "subagent" })
+      .catch(alone);
   }
 
   async function beginTurn(link, state, turn) {
@@ -51,7 +65,12 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
     if ((config.turnMaxTokens || config.turnMaxSeconds) && header.origin !== "subagent") {
       // A turn that a subagent's end begins is still the same piece of work.
       if (state.prompt.text || !state.scope) state.scope = `turn-${turn}-${randomUUID()}`;
-      await link.ask("task", { session: id, scope: state.scope, max_tokens: config.turnMaxTokens, max_seconds: config.turnMaxSeconds });
+      await link.ask("task", {
+        session: id,
+        scope: state.scope,
+        max_tokens: config.turnMaxTokens,
+        max_seconds: config.turnMaxSeconds,
+      });
     }
     state.turn = turn;
   }
@@ -61,14 +80,18 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
     const { selection_mode, manual_route } = state.selection;
     const unchosen = selection_mode === "manual" && !manual_route;
     const isNew = state.proposed && proposed !== state.proposed && !state.ours.has(proposed);
-    if (unchosen || isNew) state.selection = await link.ask("select", { session: state.session.id, model: proposed });
+    if (unchosen || isNew)
+      state.selection = await link.ask("select", { session: state.session.id, model: proposed });
     if (!state.proposed || isNew) state.proposed = proposed;
   }
 
   async function onRoute(proposal, { provider, model, max_output_tokens }) {
     const { reasoningEffort, maxTokens, ...rest } = proposal;
     const same = proposal.provider === provider && proposal.model === model;
-    const ceiling = same || !max_output_tokens ? null : (await ctx.llm.resolveModelInfo(provider, model).catch(() => ({}))).defaultMaxTokens;
+    const ceiling =
+      same || !max_output_tokens
+        ? null
+        : (await ctx.llm.resolveModelInfo(provider, model).catch(() => ({}))).defaultMaxTokens;
     return {
       ...rest,
       provider,
@@ -81,10 +104,22 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
   on("agent/pre-step", async ({ agent, step }, next) => {
     const verdict = await next();
     const state = stateOf(agent.session);
-    const typed = (verdict.messages ?? []).filter((message) => message.source?.kind === "user").flatMap((message) => message.content);
-    const text = excerpt(typed.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n"));
-    const earlier_images = [...agent.session.deriveMessages(), ...(verdict.messages ?? [])].some(hasImage);
-    state.prompt = { text, images: typed.some(hasImage), earlier_images, tools: true, tool_result: step > 1 && !typed.length };
+    const typed = (verdict.messages ?? [])
+      .filter((message) => message.source?.kind === "user")
+      .flatMap((message) => message.content);
+    const text = excerpt(
+      typed.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n"),
+    );
+    const earlier_images = [...agent.session.deriveMessages(), ...(verdict.messages ?? [])].some(
+      hasImage,
+    );
+    state.prompt = {
+      text,
+      images: typed.some(hasImage),
+      earlier_images,
+      tools: true,
+      tool_result: step > 1 && !typed.length,
+    };
     return verdict;
   });
 
@@ -97,11 +132,18 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
         if (state.turn !== turn) await beginTurn(link, state, turn);
         await notePick(link, state, routeOf(proposal));
         const prompt = { ...state.prompt, context_tokens: state.contextTokens };
-        const preset = ctx.get("agentPresets") && ctx.get("sessionProjections").stateOf(agent.session, "agentPreset");
-        state.flight = await Flight.begin(link, { session: agent.id, prompt, preset, max_output_tokens: proposal.maxTokens }, signal);
+        const preset =
+          ctx.get("agentPresets") &&
+          ctx.get("sessionProjections").stateOf(agent.session, "agentPreset");
+        state.flight = await Flight.begin(
+          link,
+          { session: agent.id, prompt, preset, max_output_tokens: proposal.maxTokens },
+          signal,
+        );
       }
       state.ours.add(routeOf(state.flight.attempt));
-      return (state.returned = await onRoute(proposal, state.flight.attempt));
+      state.returned = await onRoute(proposal, state.flight.attempt);
+      return state.returned;
     } catch (error) {
       throw forDsh(error);
     }
@@ -113,16 +155,32 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
     const state = states.get(options.sessionId);
     if (state) await open(link, state.session);
     if (state && options.purpose === "compaction") state.contextTokens = undefined;
-    const context_tokens = Math.ceil(Buffer.byteLength(JSON.stringify([options.system, options.messages, options.tools])) / 4);
-    const request = { session: options.sessionId ?? "dsh", prompt: { context_tokens }, model: routeOf(options) };
-    return Flight.begin(link, { ...request, max_output_tokens: options.maxTokens, usage_kind: options.purpose ?? "auxiliary" }, options.signal);
+    const context_tokens = Math.ceil(
+      Buffer.byteLength(JSON.stringify([options.system, options.messages, options.tools])) / 4,
+    );
+    const request = {
+      session: options.sessionId ?? "dsh",
+      prompt: { context_tokens },
+      model: routeOf(options),
+    };
+    return Flight.begin(
+      link,
+      {
+        ...request,
+        max_output_tokens: options.maxTokens,
+        usage_kind: options.purpose ?? "auxiliary",
+      },
+      options.signal,
+    );
   }
 
   on("llm/stream", async function* (options, next) {
     if (options.purpose === ADMITTED) return yield* next();
     const isStep = dsh.isAgentLoopRequest(options);
     const state = states.get(options.sessionId);
-    const flight = isStep ? state?.flight : await admitAside(options).catch((error) => Promise.reject(forDsh(error)));
+    const flight = isStep
+      ? state?.flight
+      : await admitAside(options).catch((error) => Promise.reject(forDsh(error)));
     if (!flight?.ready || routeOf(flight.attempt) !== routeOf(options)) {
       flight?.withdraw();
       throw new dsh.LlmError("this call was not admitted by the governor", "GOVERNOR_UNAVAILABLE");
@@ -130,15 +188,22 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
     const { finalize, max_output_tokens } = flight.attempt;
     const lowered = max_output_tokens && !(options.maxTokens <= max_output_tokens);
     const { tools, ...toolless } = options;
-    const changed = { ...(finalize ? toolless : options), ...(lowered && { maxTokens: max_output_tokens }), purpose: ADMITTED };
+    const changed = {
+      ...(finalize ? toolless : options),
+      ...(lowered && { maxTokens: max_output_tokens }),
+      purpose: ADMITTED,
+    };
     yield* flight.carry(finalize || lowered ? () => ctx.llm.stream(changed) : next);
     // What the last call read. Adding what is new could refuse a context that DSH would compact.
     const { usage } = flight;
-    if (isStep && usage) state.contextTokens = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
+    if (isStep && usage)
+      state.contextTokens = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
   });
 
   on("agent/request-error", async ({ agent, failure, signal }, next) => {
-    const aborted = new Promise((resolve) => signal.addEventListener("abort", () => resolve(null), { once: true }));
+    const aborted = new Promise((resolve) =>
+      signal.addEventListener("abort", () => resolve(null), { once: true }),
+    );
     const outcome = await Promise.race([states.get(agent.id)?.flight?.outcome, aborted]);
     if (outcome instanceof Refusal) throw forDsh(outcome);
     if (outcome) return { kind: "retry" };
@@ -152,7 +217,12 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
       state.flight = null;
     }
   });
-  on("session/disposed", (session) => (states.get(session.id)?.flight?.withdraw(), states.delete(session.id)));
-  on("llm/adapters-updated", () => void (catalogueChanged = true));
+  on("session/disposed", (session) => {
+    states.get(session.id)?.flight?.withdraw();
+    return states.delete(session.id);
+  });
+  on("llm/adapters-updated", () => {
+    catalogueChanged = true;
+  });
   return current;
 }

@@ -39,14 +39,20 @@ export class Meter {
 
   read(chunk) {
     if (chunk.type.endsWith("-delta")) {
-      const text = chunk.type === "tool-call-delta" ? (chunk.argumentsDelta || chunk.name) : chunk.text;
+      const text =
+        chunk.type === "tool-call-delta" ? chunk.argumentsDelta || chunk.name : chunk.text;
       this.report.output_bytes += Buffer.byteLength(text ?? "");
       if (text && Date.now() - this.#told >= PROGRESS_MS) {
         this.#told = Date.now();
         this.onProgress?.(this.report);
       }
     } else if (chunk.type === "usage") {
-      const { inputTokens = 0, outputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0 } = chunk.usage;
+      const {
+        inputTokens = 0,
+        outputTokens = 0,
+        cacheReadTokens = 0,
+        cacheWriteTokens = 0,
+      } = chunk.usage;
       const usage = {
         input_tokens: inputTokens,
         output_tokens: outputTokens,

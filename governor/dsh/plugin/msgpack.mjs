@@ -32,9 +32,14 @@ export const encode = (value) => Buffer.concat([...pieces(value)]);
 
 export function decode(bytes) {
   let at = 0;
-  const take = (size) => bytes.subarray(at, (at += size));
-  const unsigned = (size) => (size === 8 ? Number(take(8).readBigUInt64BE()) : take(size).readUIntBE(0, size));
-  const signed = (size) => (size === 8 ? Number(take(8).readBigInt64BE()) : take(size).readIntBE(0, size));
+  const take = (size) => {
+    at += size;
+    return bytes.subarray(at - size, at);
+  };
+  const unsigned = (size) =>
+    size === 8 ? Number(take(8).readBigUInt64BE()) : take(size).readUIntBE(0, size);
+  const signed = (size) =>
+    size === 8 ? Number(take(8).readBigInt64BE()) : take(size).readIntBE(0, size);
   const array = (length) => Array.from({ length }, next);
   const map = (length) => Object.fromEntries(Array.from({ length }, () => [next(), next()]));
 

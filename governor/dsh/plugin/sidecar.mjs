@@ -13,7 +13,11 @@ export class Refusal extends Error {
   }
 }
 
-const down = () => new Refusal("GOVERNOR_UNAVAILABLE", "the governor's sidecar is not running; see its messages on stderr");
+const down = () =>
+  new Refusal(
+    "GOVERNOR_UNAVAILABLE",
+    "the governor's sidecar is not running; see its messages on stderr",
+  );
 
 // One life of the process. A request's frames must all go to the same one.
 class Link {
@@ -25,11 +29,14 @@ class Link {
 
   constructor([program, ...words], callbacks) {
     // In a group of its own, so that Ctrl-C leaves it running until DSH has settled its calls.
-    const child = (this.#child = spawn(program, words, { stdio: ["pipe", "pipe", "inherit"], detached: true }));
+    const child = spawn(program, words, { stdio: ["pipe", "pipe", "inherit"], detached: true });
+    this.#child = child;
     let buffer = Buffer.alloc(0);
     child.stdout.on("data", (data) => {
       buffer = Buffer.concat([buffer, data]);
-      for (let end; buffer.length >= 4 && buffer.length >= (end = 4 + buffer.readUInt32BE()); ) {
+      while (buffer.length >= 4) {
+        const end = 4 + buffer.readUInt32BE();
+        if (buffer.length < end) break;
         const body = buffer.subarray(4, end);
         buffer = buffer.subarray(end);
         try {
@@ -39,7 +46,9 @@ class Link {
         }
       }
     });
-    this.exited = new Promise((resolve) => child.on("error", resolve).on("close", resolve)).then(() => this.close());
+    this.exited = new Promise((resolve) => child.on("error", resolve).on("close", resolve)).then(
+      () => this.close(),
+    );
     child.stdin.on("error", () => this.close());
   }
 
@@ -55,7 +64,10 @@ class Link {
       this.#running.set(id, new AbortController());
       callbacks[op](frame, this.#running.get(id).signal)
         .catch(() => ({ failure: { code: "harness_error" } }))
-        .then((answer) => (this.#running.delete(id), this.tell("answer", id, answer)));
+        .then((answer) => {
+          this.#running.delete(id);
+          this.tell("answer", id, answer);
+        });
     }
   }
 
@@ -72,7 +84,10 @@ class Link {
     if (!this.alive) throw down();
     signal?.throwIfAborted();
     // An attempt may be on its way already, and will not be used.
-    const cancel = () => (this.tell("cancel", id, { sent: false }), this.#waiting.get(id)?.reject(signal.reason));
+    const cancel = () => {
+      this.tell("cancel", id, { sent: false });
+      this.#waiting.get(id)?.reject(signal.reason);
+    };
     signal?.addEventListener("abort", cancel);
     try {
       return await new Promise((resolve, reject) => {
@@ -106,16 +121,23 @@ export class Sidecar {
   // A dead one is started again when it is next needed.
   async link() {
     if (!this.#link?.alive && Date.now() >= this.#notBefore) {
-      const link = (this.#link = new Link(this.command, this.callbacks));
-      const hello = { version: VERSION, callbacks: Object.keys(this.callbacks), recovery_owners: this.rivals() };
-      this.#ready = link.ask("hello", hello, { signal: AbortSignal.timeout(START_TIMEOUT_MS) }).then(
-        (greeting) => Object.assign(link, { greeting }),
-        (error) => {
-          this.#notBefore = Math.max(this.#notBefore, Date.now() + RESTART_PAUSE_MS);
-          link.close();
-          throw error instanceof Refusal ? error : down();
-        },
-      );
+      const link = new Link(this.command, this.callbacks);
+      this.#link = link;
+      const hello = {
+        version: VERSION,
+        callbacks: Object.keys(this.callbacks),
+        recovery_owners: this.rivals(),
+      };
+      this.#ready = link
+        .ask("hello", hello, { signal: AbortSignal.timeout(START_TIMEOUT_MS) })
+        .then(
+          (greeting) => Object.assign(link, { greeting }),
+          (error) => {
+            this.#notBefore = Math.max(this.#notBefore, Date.now() + RESTART_PAUSE_MS);
+            link.close();
+            throw error instanceof Refusal ? error : down();
+          },
+        );
     }
     return this.#ready;
   }

@@ -27,12 +27,26 @@ export function dailyChart({ since, until, by_day }, label) {
   ]);
   const columns = days.map((day, n) => {
     const value = credits.get(day) ?? 0;
-    const box = { x: at((n + 0.14) * width), width: at(0.72 * width), y: at(1 - value / top), height: at(value / top) };
+    const box = {
+      x: at((n + 0.14) * width),
+      width: at(0.72 * width),
+      y: at(1 - value / top),
+      height: at(value / top),
+    };
     const labelled = (days.length - 1 - n) % Math.ceil(days.length / 6) === 0;
     return [
       svg("rect", { ...box, rx: 2 }, svg("title", {}, `${day}: ${amount(value)}`)),
-      labelled && svg("text", { x: at((n + 0.5) * width), y: "100%", dy: 18, "text-anchor": "middle" }, day.slice(5)),
+      labelled &&
+        svg(
+          "text",
+          { x: at((n + 0.5) * width), y: "100%", dy: 18, "text-anchor": "middle" },
+          day.slice(5),
+        ),
     ];
   });
-  return h("div", { class: "chart" }, svg("svg", { role: "img", "aria-label": label }, grid, columns));
+  return h(
+    "div",
+    { class: "chart" },
+    svg("svg", { role: "img", "aria-label": label }, grid, columns),
+  );
 }

@@ -14,22 +14,46 @@ function control([path, label, kind], values) {
   const value = path.split(".").reduce((within, key) => within?.[key], values);
   const text = Array.isArray(value) ? value.join(", ") : String(value ?? "");
   const input = Array.isArray(kind)
-    ? choices(path, kind.map((each) => [String(each), t(each === "" ? "default" : String(each))]), text)
-    : h("input", { name: path, value: text, inputmode: kind === "number" && "decimal", autocomplete: "off" });
+    ? choices(
+        path,
+        kind.map((each) => [String(each), t(each === "" ? "default" : String(each))]),
+        text,
+      )
+    : h("input", {
+        name: path,
+        value: text,
+        inputmode: kind === "number" && "decimal",
+        autocomplete: "off",
+      });
   Object.assign(input.dataset, { was: text, kind: Array.isArray(kind) ? "choice" : kind });
   return labelled(t(label), input);
 }
 
 export const fieldset = (title, fields, values, ...more) =>
-  h("fieldset", {}, h("legend", {}, t(title)), h("div", { class: "fields" }, fields.map((f) => control(f, values))), more);
+  h(
+    "fieldset",
+    {},
+    h("legend", {}, t(title)),
+    h(
+      "div",
+      { class: "fields" },
+      fields.map((f) => control(f, values)),
+    ),
+    more,
+  );
 
-function valueOf(input) {
+function enteredValue(input) {
   const text = input.value.trim();
   if (text === "") return null;
   if (input.dataset.kind === "numbers") return text.split(/[,，]/).map(Number);
-  if (input.dataset.kind === "list") return text.split(/[,，]/).map((item) => item.trim()).filter(Boolean);
+  if (input.dataset.kind === "list")
+    return text
+      .split(/[,，]/)
+      .map((item) => item.trim())
+      .filter(Boolean);
   // What is no plain number stays text, so that the server names the problem.
-  if (input.dataset.kind === "number") return /^-?[\d.]+$/.test(text) && !isNaN(text) ? Number(text) : text;
+  if (input.dataset.kind === "number")
+    return /^-?[\d.]+$/.test(text) && !Number.isNaN(Number(text)) ? Number(text) : text;
   return input.dataset.kind === "choice" ? ({ true: true, false: false }[text] ?? text) : text;
 }
 
@@ -40,7 +64,7 @@ export function patchOf(form) {
     if (input.value === input.dataset.was) continue;
     const keys = input.name.split(".");
     const last = keys.pop();
-    keys.reduce((within, key) => (within[key] ??= {}), patch)[last] = valueOf(input);
+    keys.reduce((within, key) => (within[key] ??= {}), patch)[last] = enteredValue(input);
   }
   return patch;
 }
@@ -57,7 +81,9 @@ export function policyForm({ revision, save, saved, tools }, ...children) {
       notice.replaceChildren(problem(error));
       if (error.code === "REVISION_CONFLICT") {
         revision = await call("revision");
-        const advice = t("Someone else changed the policy meanwhile. Your edits are kept: save again to apply them.");
+        const advice = t(
+          "Someone else changed the policy meanwhile. Your edits are kept: save again to apply them.",
+        );
         notice.replaceChildren(problem(new Error(advice)));
       }
     }
@@ -69,9 +95,17 @@ export function policyForm({ revision, save, saved, tools }, ...children) {
 
 export function editDialog(title, options, ...children) {
   const close = () => dialog.close();
-  const saved = () => (close(), dispatchEvent(new Event("hashchange")));
+  const saved = () => {
+    close();
+    dispatchEvent(new Event("hashchange"));
+  };
   const form = policyForm({ ...options, saved, tools: button(t("Cancel"), close) }, children);
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", {}, title), form);
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h("h2", {}, title),
+    form,
+  );
   document.body.append(dialog);
   dialog.showModal();
 }

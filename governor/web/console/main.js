@@ -10,27 +10,61 @@ import { routing } from "./routing.js";
 import { usage } from "./usage.js";
 import { users } from "./users.js";
 
-const TABS = { overview: "Overview", models: "Models", users: "Users", budgets: "Budgets", routing: "Routing", usage: "Usage" };
-const PAGES = new Map(Object.entries({ overview, models, users, budgets, routing, usage, request, session }));
+const TABS = {
+  overview: "Overview",
+  models: "Models",
+  users: "Users",
+  budgets: "Budgets",
+  routing: "Routing",
+  usage: "Usage",
+};
+const PAGES = new Map(
+  Object.entries({ overview, models, users, budgets, routing, usage, request, session }),
+);
 const root = document.documentElement;
 let visits = 0;
 
 function switchTheme() {
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem("governor-theme", (root.dataset.theme = dark ? "light" : "dark"));
+  const dark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+  localStorage.setItem("governor-theme", root.dataset.theme);
 }
 
 function signInCard() {
   const token = h("input", { type: "password", autocomplete: "off", required: true });
-  const onsubmit = (event) => (event.preventDefault(), signIn(token.value), render());
-  const form = h("form", { class: "row", onsubmit }, labelled(t("Token"), token), h("button", { class: "primary" }, t("Sign in")));
+  const onsubmit = (event) => {
+    event.preventDefault();
+    signIn(token.value);
+    render();
+  };
+  const form = h(
+    "form",
+    { class: "row", onsubmit },
+    labelled(t("Token"), token),
+    h("button", { class: "primary" }, t("Sign in")),
+  );
   return card(t("Sign in"), form, faint(t("`governor console` says which file holds the token.")));
 }
 
 function top(name) {
-  const tab = ([page, label]) => h("a", { href: `#${page}`, "aria-current": page === name && "page" }, t(label));
-  const tools = [button(language === "zh" ? "English" : "中文", () => (switchLanguage(), render())), button(t("Theme"), switchTheme)];
-  return h("header", {}, h("strong", {}, "Governor"), h("nav", {}, Object.entries(TABS).map(tab)), h("div", { class: "row" }, tools));
+  const tab = ([page, label]) =>
+    h("a", { href: `#${page}`, "aria-current": page === name && "page" }, t(label));
+  const tools = [
+    button(language === "zh" ? "English" : "中文", () => {
+      switchLanguage();
+      render();
+    }),
+    button(t("Theme"), switchTheme),
+  ];
+  return h(
+    "header",
+    {},
+    h("strong", {}, "Governor"),
+    h("nav", {}, Object.entries(TABS).map(tab)),
+    h("div", { class: "row" }, tools),
+  );
 }
 
 async function render() {
@@ -45,7 +79,10 @@ async function render() {
   try {
     content = await PAGES.get(name)(Object.fromEntries(new URLSearchParams(query)));
   } catch (error) {
-    content = error.code === "UNAUTHORIZED" ? signInCard() : card(null, problem(error), button(t("Try again"), render));
+    content =
+      error.code === "UNAUTHORIZED"
+        ? signInCard()
+        : card(null, problem(error), button(t("Try again"), render));
   }
   if (visit !== visits) return;
   root.lang = language;
@@ -55,6 +92,7 @@ async function render() {
   if (visit > 1) main.focus({ preventScroll: true });
 }
 
-if (localStorage.getItem("governor-theme")) root.dataset.theme = localStorage.getItem("governor-theme");
+if (localStorage.getItem("governor-theme"))
+  root.dataset.theme = localStorage.getItem("governor-theme");
 addEventListener("hashchange", render);
 render();

@@ -40,15 +40,26 @@ function estimate({ before, after, refused, since, until, stopped_early }) {
     [t("Proposed"), (row) => format(row[2]), true],
     [t("Change"), (row) => (row[2] > row[1] ? "+" : "") + format(row[2] - row[1]), true],
   ];
-  const totals = [["Credits", "credits"], ["Requests served", "requests"], ["Configured quality", "configured_quality"]];
+  const totals = [
+    ["Credits", "credits"],
+    ["Requests served", "requests"],
+    ["Configured quality", "configured_quality"],
+  ];
   const routes = Object.keys({ ...before.model_mix, ...after.model_mix });
   const rows = [
     ...totals.map(([label, key]) => [t(label), before[key], after[key]]),
     ...routes.map((route) => [route, before.model_mix[route] ?? 0, after.model_mix[route] ?? 0]),
   ];
-  const refusals = [[t("User"), (r) => r.user_id], [t("Refusal"), (r) => r.code], [t("Requests"), (r) => count(r.requests), true]];
+  const refusals = [
+    [t("User"), (r) => r.user_id],
+    [t("Refusal"), (r) => r.code],
+    [t("Requests"), (r) => count(r.requests), true],
+  ];
   return [
-    faint(t("An estimate, from the recorded requests of {0} to {1}.", since, until), stopped_early && t(" Only the first were replayed.")),
+    faint(
+      t("An estimate, from the recorded requests of {0} to {1}.", since, until),
+      stopped_early && t(" Only the first were replayed."),
+    ),
     table(sides(amount), rows),
     table(refusals, refused, t("Nobody would have been refused.")),
   ];
@@ -56,10 +67,16 @@ function estimate({ before, after, refused, since, until, stopped_early }) {
 
 export async function routing() {
   const rules = await call("routing");
-  const result = h("div", { "aria-live": "polite" }, empty(t("Change a setting, then try it on recent requests before you save.")));
+  const result = h(
+    "div",
+    { "aria-live": "polite" },
+    empty(t("Change a setting, then try it on recent requests before you save.")),
+  );
   async function tryIt() {
     result.replaceChildren(empty(t("Replaying…")));
-    result.replaceChildren(h("div", {}, await call("whatif", { patch: patchOf(form) }).then(estimate, problem)));
+    result.replaceChildren(
+      h("div", {}, await call("whatif", { patch: patchOf(form) }).then(estimate, problem)),
+    );
   }
   const form = policyForm(
     {

@@ -67,7 +67,8 @@ export const CHINESE = {
   "Used": "已用",
   "Left": "剩余",
   "Resets": "重置时间",
-  "No budget is shared. Add one for a group or for everyone, or look up a user's.": "还没有共享预算。可为用户组或所有人添加，或查询某个用户的预算。",
+  "No budget is shared. Add one for a group or for everyone, or look up a user's.":
+    "还没有共享预算。可为用户组或所有人添加，或查询某个用户的预算。",
   "Groups": "用户组",
   "Input": "输入",
   "Output": "输出",
@@ -89,16 +90,19 @@ export const CHINESE = {
   "Theme": "主题",
   "Token": "令牌",
   "Sign in": "登录",
-  "`governor console` says which file holds the token.": "`governor console` 会显示令牌所在的文件。",
+  "`governor console` says which file holds the token.":
+    "`governor console` 会显示令牌所在的文件。",
   "Try again": "重试",
   "Previous": "上一页",
   "Next": "下一页",
-  "Nothing yet among the newest rows. Go on to the next page.": "最新的记录中没有匹配项，请继续查看下一页。",
+  "Nothing yet among the newest rows. Go on to the next page.":
+    "最新的记录中没有匹配项，请继续查看下一页。",
   "Save": "保存",
   "Cancel": "取消",
   "Edit": "编辑",
   "Show": "查询",
-  "Someone else changed the policy meanwhile. Your edits are kept: save again to apply them.": "策略已被他人修改。你填写的内容已保留，再次保存即可应用。",
+  "Someone else changed the policy meanwhile. Your edits are kept: save again to apply them.":
+    "策略已被他人修改。你填写的内容已保留，再次保存即可应用。",
   "Shown from 100 Auto requests": "满 100 次自动请求后显示",
   "Hidden: over 5% of attempts lack usage": "超过 5% 的调用缺少用量，暂不显示",
   "Keeps {0} of configured quality": "保留配置质量的 {0}",
@@ -107,7 +111,8 @@ export const CHINESE = {
   "Needs attention": "需要关注",
   "Healthy": "正常",
   "Refusing calls": "正在拒绝调用",
-  "No calls in these days. Govern a client, and its spending shows here.": "这段时间没有调用。接入客户端后，花费会显示在这里。",
+  "No calls in these days. Govern a client, and its spending shows here.":
+    "这段时间没有调用。接入客户端后，花费会显示在这里。",
   "User": "用户",
   "Model": "模型",
   "Share of credits": "额度占比",
@@ -140,7 +145,8 @@ export const CHINESE = {
   "No score: Manual only": "无评分，仅限手动",
   "State": "状态",
   "Quality": "质量",
-  "No models yet. Add one, with its price and its quality.": "还没有模型。请添加模型并填写倍率和质量。",
+  "No models yet. Add one, with its price and its quality.":
+    "还没有模型。请添加模型并填写倍率和质量。",
   "Monthly credits": "每月额度",
   "Access": "权限",
   "Listed models": "指定的模型",
@@ -149,7 +155,8 @@ export const CHINESE = {
   "Limits (empty for the default)": "限额（留空则使用默认值）",
   "This month": "本月",
   "Limit": "限额",
-  "No such user has a policy or has spent anything this month.": "没有符合条件的用户：既无策略，本月也无花费。",
+  "No such user has a policy or has spent anything this month.":
+    "没有符合条件的用户：既无策略，本月也无花费。",
   "Choice": "选择",
   "Default mode": "默认模式",
   "Credit First: minimum quality": "额度优先：最低质量",
@@ -172,7 +179,8 @@ export const CHINESE = {
   "An estimate, from the recorded requests of {0} to {1}.": "根据 {0} 至 {1} 的请求记录估算。",
   " Only the first were replayed.": "仅回放了最早的一部分。",
   "Nobody would have been refused.": "不会有人被拒绝。",
-  "Change a setting, then try it on recent requests before you save.": "修改设置后，可先用近期请求试算，再保存。",
+  "Change a setting, then try it on recent requests before you save.":
+    "修改设置后，可先用近期请求试算，再保存。",
   "Replaying…": "正在回放…",
   "What if?": "试算",
   "Revision {0}": "版本 {0}",
