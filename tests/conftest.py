@@ -4,7 +4,7 @@ from contextlib import closing
 import openai
 import pytest
 from hypothesis import HealthCheck, settings
-from support import World, need, postgres
+from support import World, need, postgres, servers
 
 from llm_governor.simulator import Simulator
 
@@ -41,8 +41,8 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def server():
-    need(postgres.programs(), "PostgreSQL's initdb")
-    with postgres.running() as running:
+    need(servers.programs(), "PostgreSQL's initdb")
+    with servers.running() as running:
         yield running
 
 

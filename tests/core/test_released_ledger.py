@@ -19,7 +19,7 @@ CODING = Prompt("Why does it hang?", hint="coding", context_tokens=300)
 def tables(world):
     """Puts the released ledger in place, and gives the names of its tables."""
     world.clock.advance(86_400)  # to its last day
-    if world.database == str(world.path):
+    if world.kind == "sqlite":
         world.path.write_bytes(gzip.decompress((RELEASED / "sqlite.db.gz").read_bytes()))
         return world.column("SELECT name FROM sqlite_master WHERE type = 'table'")
     with psycopg.connect(world.database) as db:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 import weakref
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -30,6 +31,7 @@ MODELS = {
 }
 # The SDKs leave async generators to the collector on trio.
 sdk_warnings = pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")
+on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 both_databases = pytest.mark.databases("sqlite", "postgres")
 
 
@@ -59,6 +61,8 @@ class Clock:
 class World:
     """A ledger and a mock clock."""
 
+    kind = "sqlite"
+
     def __init__(self, folder):
         self.folder = folder
         self.path = folder / "governor.db"
@@ -84,7 +88,9 @@ class World:
     @contextmanager
     def rival(self):
         """Gives a function that takes the write lock, until the block ends."""
-        with closing(sqlite3.connect(self.path, isolation_level=None)) as db:
+        with closing(
+            sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+        ) as db:
             yield lambda: db.execute("BEGIN IMMEDIATE")
 
     @cached_property
@@ -170,6 +176,23 @@ async def until(governor, condition):
     with anyio.fail_after(20):
         while not condition():
             await governor.admin.health()
+
+
+def wait_for(condition, seconds=30):
+    """Block until another process has done something. Returns what the condition gave."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return found
+
+
+async def eventually(condition, seconds=30):
+    """As `wait_for`, while the event loop runs. Unlike `until`, it asks nothing of a governor."""
+    with anyio.fail_after(seconds):
+        while not (found := condition()):
+            await anyio.sleep(0.005)
+    return found
 
 
 class Flight:
