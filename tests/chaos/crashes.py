@@ -1,45 +1,61 @@
-"""SIGKILL, with the provider outside the process that dies."""
+"""Trouble for a whole host, with the provider outside the process that suffers it."""
 
 import random
-import subprocess
-import sys
 import time
-
-import anyio
-from support import TESTS
 
 from llm_governor.simulator import Reply, Simulator
 
-from .judge import settled_rows
+from .hosts import host
+from .judge import judge_hosts
+from .processes import command_line
 
 
-def victim(scene, world, *arguments):
-    command = [sys.executable, "-m", "chaos.victim", scene, world.database, *map(str, arguments)]
-    return subprocess.Popen(command, cwd=TESTS, stdout=subprocess.PIPE, text=True)
+def provider(seed):
+    dice = random.Random(seed)
+    return Simulator(lambda _: Reply(input_tokens=dice.randrange(1000), delay=0.002))
 
 
-def crash_storm(world, seed, crashes):
+def crash_storm(world, seed, crashes, *, worker_too):
     """Returns how many calls the provider had, and how many of the rows are indeterminate."""
     dice, finished = random.Random(seed), set()
-    with Simulator(lambda _: Reply(input_tokens=dice.randrange(1000), delay=0.002)) as simulator:
-        for moment in [dice.uniform(-0.02, 0.15) for _ in range(crashes)]:
-            with victim("work", world, simulator.url, dice.choice(["asyncio", "trio"])) as process:
-                assert process.stdout.readline() == "starting\n"
-                if moment > 0:  # or else it dies while it opens the ledger
-                    assert process.stdout.readline() == "open\n"
-                time.sleep(abs(moment))
-                process.kill()
-                finished.update(process.stdout.read().split("\n")[:-1])
-    world.outlast_leases()
-    finished.discard("open")
-    served = {call.body["user"]: call.tokens for call in simulator.calls}
-    assert len(served) == len(simulator.calls)
-    rows = {request: row for (request, _), row in anyio.run(settled_rows, world).items()}
-    assert finished <= served.keys() <= rows.keys()
-    for request, row in rows.items():
-        charged = row["state"], row["input_tokens"] + row["output_tokens"]
-        if request in finished or row["state"] == "completed":
-            assert charged == ("completed", served[request]), row
-        else:
-            assert charged == ("indeterminate", 0), row
-    return len(served), sum(row["state"] == "indeterminate" for row in rows.values())
+    with provider(seed) as simulator:
+        for number in range(crashes):
+            backend = dice.choice(["asyncio", "trio"])
+            with host("work", world, simulator.url, backend) as victim:
+                opening = number % 4 == 0  # then it dies while its worker starts or opens
+                victim.wait_to_say("starting") if opening else victim.wait_to_finish(1)
+                time.sleep(dice.uniform(0, 0.4 if opening else 0.15))
+                victim.kill(worker_too=worker_too)
+            finished |= victim.finished
+            if not (worker_too or opening):
+                assert world.sql("SELECT * FROM holds") == [], "the worker did not settle"
+    return judge_hosts(world, simulator, finished)
+
+
+def fork_storm(world, seed, backend, rounds):
+    """Returns how many calls the provider had."""
+    with (
+        provider(seed) as simulator,
+        host("fork_and_close", world, simulator.url, backend, rounds, module="chaos.forker") as one,
+    ):
+        assert one.wait_to_exit(60 + 10 * rounds) == 0
+    assert judge_hosts(world, simulator, one.finished) == (len(one.finished), 0)
+    return len(one.finished)
+
+
+def search_storm(world, seed, backend, commands):
+    """The host reads the ledger's files while `governor users` comes and goes. Then it dies."""
+    with (
+        provider(seed) as simulator,
+        host("work_and_search", world, simulator.url, backend) as victim,
+    ):
+        victim.wait_to_say("searched")
+        for _ in range(commands):
+            done = command_line(world, "users")
+            assert done.returncode == 0, done.stdout
+            victim.wait_to_finish(20)
+        victim.kill(worker_too=True)
+    calls, _ = judge_hosts(world, simulator, victim.finished)
+    assert world.column("PRAGMA integrity_check") == ["ok"]
+    assert world.column("SELECT action FROM audit_log").count("users") == commands
+    return calls

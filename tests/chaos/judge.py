@@ -7,6 +7,7 @@ import anyio
 
 from llm_governor import GovernorError, ProviderError, Usage
 
+CONTEXT_TOKENS = 70  # of each call that a host in another process makes
 ROOMY = {
     # Every kind of limit is counted, and none is ever reached.
     "credits": {"default_monthly_credits": 10**9, "default_daily_credits": 10**9, "hard_cap": True},
@@ -67,3 +68,25 @@ async def settled_rows(world):
     assert world.sql("SELECT * FROM holds") == []
     assert world.sql("SELECT * FROM rates WHERE in_flight != 0") == []
     return {(row["request_id"], row["fallback_index"]): row for row in world.usage()}
+
+
+def judge_hosts(world, simulator, finished):
+    """For hosts in other processes, which have all ended, and which said what they had finished.
+
+    Returns how many calls the provider had, and how many of the rows are indeterminate.
+    """
+    world.outlast_leases()
+    served = {call.body["user"]: call.tokens for call in simulator.calls}
+    assert len(served) == len(simulator.calls)
+    rows = {request: row for (request, _), row in anyio.run(settled_rows, world).items()}
+    assert finished <= served.keys() <= rows.keys()
+    for request, row in rows.items():
+        charged = row["state"], row["input_tokens"] + row["output_tokens"]
+        if request in finished or row["state"] == "completed":
+            assert charged == ("completed", served[request]), row
+        elif row["state"] == "not_dispatched":  # the worker found no host to give its grant to
+            assert (request in served, row["credit_nanos"]) == (False, 0), row
+        else:
+            assert charged == ("indeterminate", CONTEXT_TOKENS), row
+            assert row["estimated"] and row["usage_missing"], row
+    return len(served), sum(row["state"] == "indeterminate" for row in rows.values())

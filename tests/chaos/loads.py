@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 
 import anyio
+import psutil
 
 from .judge import ROOMY, Provider
 
@@ -40,13 +41,14 @@ async def churn(world, seed, calls, measure):
 
 
 async def open_and_close(world, times):
-    """Returns the threads and descriptors, before and after."""
+    """Returns the threads, descriptors and child processes, before and after."""
 
     async def cycle(count):
         for _ in range(count):
             async with world.open(**ROOMY) as governor:
                 await provider.request(await governor.session("s"))
-        return threading.active_count(), len(list(Path("/dev/fd").iterdir()))
+        descriptors = len(list(Path("/dev/fd").iterdir()))
+        return threading.active_count(), descriptors, len(psutil.Process().children())
 
     provider = Provider(world, 0)
     return await cycle(1), await cycle(times)

@@ -7,19 +7,20 @@ from itertools import count
 
 import anyio
 import pytest
-from support import both_databases, outcome, sdk_warnings, together
+from support import both_databases, on_asyncio, outcome, sdk_warnings, together
 
 from chaos.judge import ROOMY, Provider
 from chaos.loads import churn, open_and_close, stampede
+from chaos.processes import workers
 from chaos.storms import ACTORS, kill_storm, stepping
 from llm_governor import Harness, ProviderError
 from llm_governor.actors.runtime.actor import Actor
 from llm_governor.actors.writer import Writer
 from llm_governor.harness.openai import govern
 from llm_governor.simulator import Reply
+from llm_governor.storage.client import Ledger
 
 pytestmark = [pytest.mark.anyio, both_databases]
-on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 async def acknowledge(decision):
@@ -75,17 +76,16 @@ async def test_a_kill_at_each_await_point(world, monkeypatch, name):
 
 
 async def test_the_writer_killed_between_each_commit_and_its_replies(world, monkeypatch):
-    def commit_then_die(*arguments, **options):
-        receipt = commit(*arguments, **options)
-        host.try_run_sync_soon(governor.supervisor.kill, "writer")
-        return receipt
+    def pass_it_on_then_die(*arguments):
+        take_receipt(*arguments)
+        governor.supervisor.kill("writer")
 
-    commit, host = Ledger._commit, anyio.lowlevel.current_token()
+    take_receipt = Ledger._take_receipt
     provider = Provider(world, 1)
     async with world.open(**ROOMY) as governor:
         session = await governor.session("s")
         with monkeypatch.context() as patch:
-            patch.setattr(Ledger, "_commit", commit_then_die)
+            patch.setattr(Ledger, "_take_receipt", pass_it_on_then_die)
             for _ in range(10):
                 await together(10, lambda: provider.request(session))
         assert governor.supervisor.restarts["writer"] >= 19
@@ -220,7 +220,9 @@ async def test_sessions_that_are_never_closed_leave_nothing_behind(world):
     assert await churn(world, 1, 2000, objects) < 900
 
 
-async def test_threads_and_descriptors_come_back(world):
-    before, after = await open_and_close(world, 20)
+async def test_threads_descriptors_and_processes_come_back(world):
+    before, after = await open_and_close(world, 5)
     assert after[0] <= before[0]  # an earlier test's may have ended meanwhile
     assert after[1] <= before[1]
+    assert after[2] <= before[2]
+    assert not workers()

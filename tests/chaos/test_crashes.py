@@ -1,75 +1,146 @@
-"""What happens to a whole process, or to its disk."""
+"""What happens to a whole host, or to its disk."""
 
+import json
+import os
 import signal
 import sqlite3
-import tempfile
-from contextlib import closing
-from pathlib import Path
+import threading
+from contextlib import closing, suppress
 
 import anyio
+import psutil
 import pytest
-from support import World, both_databases, call, outcome, together
+from support import both_databases, call, need, on_asyncio, outcome, together, wait_for
 
-from chaos.crashes import crash_storm, victim
-from chaos.judge import ROOMY, Provider, settled_rows
-from llm_governor import Usage
+from chaos.crashes import crash_storm
+from chaos.hosts import host
+from chaos.judge import ROOMY, Provider, judge_hosts, settled_rows
+from chaos.processes import has_ended, kill, stop
+from llm_governor import Prompt, Usage
+from llm_governor.simulator import Reply
 
 BACKENDS = ["asyncio", "trio"]
 
 
+@pytest.mark.parametrize("worker_too", [False, True], ids=["host alone", "worker too"])
 @both_databases
-def test_sigkill_at_random_moments(world):
-    calls, indeterminate = crash_storm(world, seed=1, crashes=8)
+def test_sigkill_at_random_moments(world, worker_too):
+    calls, indeterminate = crash_storm(world, seed=1, crashes=4, worker_too=worker_too)
     assert calls > 0
     assert indeterminate > 0
 
 
 @pytest.mark.parametrize("calls", [0, 1])
 @both_databases
-def test_sigkill_in_a_migration(world, calls):
+def test_sigkill_in_a_migration(world, traps, monkeypatch, calls):
     async def spend():
         async with world.open(**ROOMY) as governor:
             await call(await governor.session("s"))
 
     if calls:
         anyio.run(spend)
-    with victim("die_migrating", world) as process:
-        assert process.wait() == -signal.SIGKILL
+    with monkeypatch.context() as patch:
+        patch.setenv("CHAOS_MIGRATION", "DELETE FROM usage_events;\n")
+        traps.set("before", "DELETE FROM usage_events", host_too=True)
+        with host("only_open", world) as victim:
+            assert victim.wait_to_exit() == -signal.SIGKILL
     assert len(anyio.run(settled_rows, world)) == calls
 
 
+@on_asyncio
+@pytest.mark.anyio
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+@both_databases
+async def test_dying_in_a_call_is_no_way_round_a_hard_cap(world, number):
+    capped = {"credits": {"hard_cap": True}, "users": {"ada": {"monthly_credits": 1}}}
+    with host("stay_in_a_call", world, json.dumps(capped)) as victim:
+        victim.wait_to_say("calling")
+        worker = victim.worker
+        victim.process.send_signal(number)
+        wait_for(lambda: has_ended(worker))
+    (row,) = world.usage()
+    assert (row["state"], row["input_tokens"], row["output_tokens"]) == ("indeterminate", 900, 0)
+    assert (row["estimated"], row["usage_missing"], world.spent(), world.held()) == (1, 1, 0.9, 0)
+
+    async with world.open(**capped) as governor:
+        session = await governor.session("s")
+        again = {"prompt": Prompt("hello", context_tokens=900), "max_output_tokens": 50}
+        assert await outcome(session, **again) == "QUOTA_EXCEEDED"
+        health = await governor.admin.health()
+        assert (health.ok, health.indeterminate_attempts) == (True, 1)
+        assert "indeterminate" in "".join(health.warnings)
+        assert await governor.admin.refund(row["request_id"]) == 0.9
+        assert await outcome(session, **again) == "p:a"
+        assert (await governor.admin.verify()).differences == ()
+        world.clock.advance(31 * 86_400)
+        assert (await governor.admin.health()).indeterminate_attempts == 0
+
+
+@both_databases
+def test_a_stopped_worker_does_not_outlive_its_host(world, simulator):
+    with host("work", world, simulator.url, "asyncio") as victim:
+        victim.wait_to_finish(10)
+        worker = victim.worker
+        try:
+            stop(worker)
+            victim.process.kill()
+            wait_for(lambda: has_ended(worker))
+        finally:
+            kill(worker)
+    judge_hosts(world, simulator, victim.finished)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_ctrl_c_exits_with_every_attempt_settled(world, simulator, backend):
-    with victim("work", world, simulator.url, backend) as process:
-        said = [process.stdout.readline().strip() for _ in range(30)]
-        process.send_signal(signal.SIGINT)
-        said += process.stdout.read().split()
-    assert (said[-1], world.held()) == ("interrupted", 0)
+def test_ctrl_c_exits_with_every_attempt_settled(world, simulator, capfd, backend):
+    with host("work", world, simulator.url, backend, process_group=0) as victim:
+        victim.wait_to_finish(30)
+        worker = victim.worker
+        os.killpg(victim.process.pid, signal.SIGINT)  # as a terminal does
+        assert victim.wait_to_exit() == 0
+    assert (victim.said[-1], world.held()) == ("interrupted", 0)
     states = {row["request_id"]: row["state"] for row in world.usage()}
-    assert {states[request] for request in said[2:-1]} == {"completed"}
+    assert {states[request] for request in victim.finished} == {"completed"}
     assert {call.body["user"] for call in simulator.calls} <= states.keys()
+    assert "indeterminate" not in states.values()
+    assert has_ended(worker)
+    assert "Traceback" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ctrl_c_waits_for_no_provider(world, simulator, backend):
+    """The provider never answers, and an ordinary close would wait an hour for it."""
+    simulator.default = Reply(gate=threading.Event())
+    with host("work", world, simulator.url, backend, process_group=0) as victim:
+        victim.wait_for(lambda: len(simulator.calls) == 8)
+        os.killpg(victim.process.pid, signal.SIGINT)
+        assert victim.wait_to_exit() == 0
+    assert [row["state"] for row in world.usage()] == ["cancelled"] * 8
 
 
 def test_a_governor_that_is_never_closed_does_not_hang_the_exit(world):
-    with victim("never_close", world) as process:
-        process.wait(30)
+    with host("never_close", world) as victim:
+        victim.wait_to_exit(30)
+    with suppress(psutil.NoSuchProcess):
+        worker = psutil.Process(int(victim.said[0]))
+        wait_for(lambda: has_ended(worker))
     assert world.spent() == 1
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_full_disk_keeps_the_charge_and_refuses_until_there_is_room(world, backend):
-    with victim("fill_the_disk", world, backend) as process:
-        assert process.stdout.read().split() == ["GOVERNOR_STORAGE_UNAVAILABLE", "1", "p:a"]
+    need(hasattr(psutil.Process, "rlimit"), "a way to limit another process")
+    with host("fill_the_disk", world, backend) as victim:
+        victim.wait_to_exit()
+    assert victim.said == ["GOVERNOR_STORAGE_UNAVAILABLE", "1", "p:a"]
     assert (world.spent(), world.held()) == (2, 0)
 
 
-def test_a_read_only_file_is_refused_until_it_is_writable():
-    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
-        world = World(Path(folder))
-        with victim("read_only", world) as process:
-            refusal, later = process.stdout.read().splitlines()
-        assert refusal.startswith("GOVERNOR_STORAGE_UNAVAILABLE")
-        assert ("read-only" in refusal, later, world.spent()) == (True, "served", 2)
+def test_a_read_only_file_is_refused_until_it_is_writable(world):
+    with host("read_only", world) as victim:
+        victim.wait_to_exit()
+    refusal, later = victim.said
+    assert refusal.startswith("GOVERNOR_STORAGE_UNAVAILABLE")
+    assert ("read-only" in refusal, later, world.spent()) == (True, "served", 2)
 
 
 @pytest.mark.anyio

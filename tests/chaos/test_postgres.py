@@ -6,13 +6,13 @@ import subprocess
 import sys
 import traceback
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import anyio
 import psycopg
 import pytest
 from support import FIXTURES, TESTS, Flight, World, call, config, outcome, refused, until
-from support.postgres import PASSWORD, Line
+from support.servers import PASSWORD
 from typer.testing import CliRunner
 
 from llm_governor import open_governor
@@ -20,13 +20,6 @@ from llm_governor.cli import app
 
 pytestmark = [pytest.mark.anyio, pytest.mark.databases("postgres")]
 UNAVAILABLE = "GOVERNOR_STORAGE_UNAVAILABLE"
-
-
-@pytest.fixture
-def line(world):
-    with closing(Line(world.server.port)) as line:
-        world.database = world.server.url(line.port)
-        yield line
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -83,12 +76,14 @@ async def test_a_lease_is_kept_by_an_idle_host_and_lost_by_an_absent_one(world, 
         async with open_governor(config(storage=brief), database=world.server.url()) as third:
             await until(third, world.usage)
         assert [(r["session_id"], r["state"]) for r in world.usage()] == [("b", "indeterminate")]
+        assert world.spent() > 0  # an estimate, which the true charge replaces
         line.down = False
         for flight in flights:
             await flight.end()
         await until(absent, lambda: world.spent() == 2)
         assert (await idle.admin.verify()).ok
     assert [row["state"] for row in world.usage()] == ["completed"] * 2
+    assert [(row["estimated"], row["usage_missing"]) for row in world.usage()] == [(0, 0)] * 2
 
 
 async def test_a_host_waits_only_for_the_budgets_that_it_needs(world):

@@ -5,9 +5,11 @@ import sys
 from collections import Counter
 from contextlib import ExitStack
 
+import psutil
 import pytest
-from support import TESTS, both_databases, call
+from support import CREDIT, TESTS, both_databases, call
 
+from chaos.processes import kill, stop, the_worker
 from llm_governor import open_governor
 
 
@@ -50,16 +52,21 @@ def test_four_processes_create_one_ledger_and_share_one_quota(world, spender):
 async def test_a_killed_process_leaves_indeterminate_rows_and_spares_the_living(world, spender):
     doomed, living = spender(100, 3, 1000), spender(0, 2, 1000)
     go(doomed, living)
-    doomed.kill()
-    doomed.wait()
+    worker = the_worker(doomed.pid)
+    stop(worker)  # or it would settle them itself
+    stop(psutil.Process(doomed.pid))
+    kill(worker, psutil.Process(doomed.pid))
     async with world.open():
         pass
     rows = world.usage()
     assert Counter(row["state"] for row in rows) == {"completed": 100, "indeterminate": 3}
-    assert [(row["credit_nanos"], row["usage_missing"]) for row in rows[100:]] == [(0, 1)] * 3
+    context = world.decisions()[-1]["context_tokens"]
+    charged = [(row["credit_nanos"], row["estimated"], row["usage_missing"]) for row in rows[100:]]
+    assert charged == [(context * CREDIT // 1000, 1, 1)] * 3
+    assert context > 0
     assert len(world.sql("SELECT * FROM holds")) == 2
     living.communicate("\n")
-    assert (world.spent(), world.held()) == (102, 0)
+    assert (world.spent(), world.held()) == (pytest.approx(102 + 3 * context / 1000), 0)
     assert not list(world.folder.glob("*owner*"))
 
 
