@@ -1,27 +1,30 @@
 """The long form of the chaos suite. Name scenes to run only those. A failure names its seed."""
 
 import argparse
-import os
 import random
 import resource
-import sqlite3
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
+import psutil
+import sniffio
 
 HERE = Path(__file__).parent
 sys.path[0] = str(HERE.parent / "tests")
 
-from chaos.crashes import crash_storm  # noqa: E402
+from chaos.crashes import crash_storm, fork_storm, search_storm  # noqa: E402
 from chaos.judge import ROOMY, Provider  # noqa: E402
 from chaos.loads import churn, open_and_close, stampede  # noqa: E402
-from chaos.storms import kill_storm  # noqa: E402
-from support import World, outcome, together  # noqa: E402
+from chaos.storms import kill_storm, worker_storm  # noqa: E402
+from support import World, outcome, servers, together  # noqa: E402
+from support.postgres import PostgresWorld  # noqa: E402
 
 
 def peak_megabytes():
@@ -31,7 +34,9 @@ def peak_megabytes():
 
 
 def resident_megabytes():
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1024
+    """Of the host and its worker."""
+    host = psutil.Process()
+    return sum(process.memory_info().rss for process in (host, *host.children())) / 2**20
 
 
 async def kills(world, seed, latency=0.05):
@@ -48,9 +53,42 @@ async def kills_saturated(world, seed):
     return await kills(world, seed, latency=0)
 
 
-async def sigkill(world, seed):
-    calls, indeterminate = await anyio.to_thread.run_sync(crash_storm, world, seed, 200)
+async def worker_kills(world, seed, blows=10, number=signal.SIGKILL):
+    """Within 30 seconds."""
+    provider, times = await worker_storm(
+        world, seed, blows=blows, rate=blows / 30, callers=256, latency=0.05, number=number
+    )
+    outcomes = provider.outcomes
+    assert outcomes["served"] >= 0.999 * outcomes.total()
+    return f"{dict(outcomes)}; the longest of {blows} recoveries {1000 * max(times):.0f} ms"
+
+
+async def worker_stops(world, seed):
+    return await worker_kills(world, seed, 5, signal.SIGSTOP)
+
+
+async def sigkill(world, seed, worker_too=True):
+    storm = partial(crash_storm, world, seed, 200, worker_too=worker_too)
+    calls, indeterminate = await anyio.to_thread.run_sync(storm)
     return f"200 crashes, {calls:,} provider calls, {indeterminate:,} indeterminate rows"
+
+
+async def sigkill_host(world, seed):
+    return await sigkill(world, seed, worker_too=False)
+
+
+async def forks(world, seed):
+    calls = await anyio.to_thread.run_sync(
+        fork_storm, world, seed, sniffio.current_async_library(), 15
+    )
+    return f"60 forks, {calls:,} provider calls"
+
+
+async def search(world, seed):
+    calls = await anyio.to_thread.run_sync(
+        search_storm, world, seed, sniffio.current_async_library(), 20
+    )
+    return f"20 commands beside a host that reads the ledger's files, {calls:,} provider calls"
 
 
 async def lock(world, seed):
@@ -65,10 +103,8 @@ async def lock(world, seed):
         for _ in range(64):
             tasks.start_soon(caller)
         await anyio.sleep(1)
-        with closing(
-            sqlite3.connect(world.path, isolation_level=None, check_same_thread=False)
-        ) as rival:
-            await anyio.to_thread.run_sync(rival.execute, "BEGIN IMMEDIATE")
+        with world.rival() as take_the_lock:
+            await anyio.to_thread.run_sync(take_the_lock)
             end = time.monotonic() + 10
             while (began := time.monotonic()) < end:
                 await anyio.sleep(0.001)
@@ -111,13 +147,38 @@ async def edge(world, seed):
 
 async def memory(world, seed):
     growth = await churn(world, seed, 100_000, resident_megabytes)
-    before, after = await open_and_close(world, 1000)
     assert growth < 20
+    return f"{growth:.1f} MB of growth"
+
+
+async def opens(world, seed):
+    before, after = await open_and_close(world, 1000)
     assert after == before
-    return f"{growth:.1f} MB of growth; threads and descriptors {before}, then {after}"
+    return f"1,000 opens; threads, descriptors and processes {before}, then {after}"
 
 
-SCENES = {s.__name__: s for s in (kills, kills_saturated, sigkill, lock, overload, edge, memory)}
+SCENES = {
+    scene.__name__: scene
+    for scene in (
+        *(kills, kills_saturated, worker_kills, worker_stops, sigkill, sigkill_host),
+        *(forks, search, lock, overload, edge, memory, opens),
+    )
+}
+
+
+@contextmanager
+def new_world(postgres):
+    with tempfile.TemporaryDirectory(dir=HERE) as scratch:
+        folder = Path(scratch).absolute()
+        if not postgres:
+            yield World(folder)
+            return
+        folder.chmod(0o711)  # the server may run as another user
+        with (
+            servers.running(durable=True, within=folder) as server,
+            closing(PostgresWorld(folder, server)) as world,
+        ):
+            yield world
 
 
 def main():
@@ -125,26 +186,23 @@ def main():
     parser.add_argument("scenes", nargs="*", default=SCENES, help=", ".join(SCENES))
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--backend", choices=["asyncio", "trio"])
+    parser.add_argument("--postgres", action="store_true", help="on a local server, not a file")
     options = parser.parse_args()
+    flags = [f"--seed={options.seed}", *["--postgres"] * options.postgres]
+    if options.postgres:  # there, the ledger has no files to read
+        options.scenes = [name for name in options.scenes if name != "search"]
     if len(options.scenes) == 1 and options.backend:
         (name,) = options.scenes
-        print(f"{name} --backend {options.backend} --seed {options.seed}: ", end="", flush=True)
-        with tempfile.TemporaryDirectory(dir=HERE) as folder:
-            world = World(Path(folder).absolute())
+        print(f"{name} --backend={options.backend} {' '.join(flags)}: ", end="", flush=True)
+        with new_world(options.postgres) as world:
             print(anyio.run(SCENES[name], world, options.seed, backend=options.backend))
         return
     for name in options.scenes:
         # The victims of `sigkill` choose their own backends.
-        both = ["asyncio"] if name == "sigkill" else ["asyncio", "trio"]
+        both = ["asyncio"] if name.startswith("sigkill") else ["asyncio", "trio"]
         for backend in [options.backend] if options.backend else both:
             # A process for each, so that its peak memory is its own.
-            command = [
-                sys.executable,
-                __file__,
-                name,
-                f"--backend={backend}",
-                f"--seed={options.seed}",
-            ]
+            command = [sys.executable, __file__, name, f"--backend={backend}", *flags]
             if subprocess.run(command).returncode:
                 raise SystemExit(1)
 
