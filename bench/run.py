@@ -1,4 +1,4 @@
-"""Run the standard workload on both backends, beside LiteLLM's Router.
+"""Run the standard workload on both backends, beside LiteLLM's Router and an earlier commit.
 
 Each figure is measured in a process of its own. The sides take turns, and the median run counts.
 """
@@ -15,11 +15,13 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 LITELLM = "litellm==1.115.1"
+TOOLS = "psutil", "pytest", "trio"  # what the scripts import, beside the package
 STORES = """\
 llm-governor: identifies, classifies, routes and checks quota. It commits a decision before each
   call and a usage row after it (SQLite, WAL, synchronous=FULL). It builds no reply.
 LiteLLM: Router.acompletion with mock_response, on a named model. It builds a reply object.
-  It checks no budget, and stores nothing."""
+  It checks no budget, and stores nothing.
+The governor's memory is that of the host and its ledger worker together."""
 
 
 def environment(name, *requirements):
@@ -32,8 +34,19 @@ def environment(name, *requirements):
     return python
 
 
+def environment_at(commit):
+    """The package as it was at that commit. It is measured with today's scripts."""
+    name = subprocess.check_output(["git", "rev-parse", "--short", commit], cwd=HERE, text=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "source.tar")
+        git = ["git", "archive", "--prefix=source/", "--output", archive, commit]
+        subprocess.run(git, cwd=HERE.parent, check=True)
+        return environment(name.strip(), f"llm-governor[postgres] @ {archive.as_uri()}", *TOOLS)
+
+
 def measure(*command):
     variables = {**os.environ, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    variables.pop("PYTHONPATH", None)  # each side must import what its own environment has
     done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
@@ -69,13 +82,29 @@ def median(runs):
     return sorted(runs, key=lambda run: run["rate"])[len(runs) // 2]
 
 
-def line(callers, side, run, against=None):
+def print_heading(commit):
+    """`open ms` is for a new ledger, once the package is imported."""
+    groups = f"{'':<75}{' beside LiteLLM ':-^27}"
+    columns = (
+        "callers side               requests/s    p50 ms    p99 ms  peak MB  open ms"
+        "  throughput    p50  memory"
+    )
+    if commit:
+        groups += f" {f' beside {commit} ':-^18}"
+        columns += "  throughput    p50"
+    print(f"\n{groups}\n{columns}")
+
+
+def line(callers, side, run, litellm=None, earlier=None):
     text = (
         f"{callers:>7} {side:<18}{run['rate']:>11,.0f}{run['p50']:>10.2f}{run['p99']:>10.2f}"
         f"{run['memory']:>9.0f}"
     )
-    if against:
-        text += f"{run['rate'] / against['rate']:>11.1f}x{run['p50'] / against['p50']:>9.0%}"
+    if litellm:
+        text += f"{run['open']:>9.0f}{run['rate'] / litellm['rate']:>11.1f}x"
+        text += f"{run['p50'] / litellm['p50']:>7.0%}{run['memory'] / litellm['memory']:>8.0%}"
+    if earlier:
+        text += f"{run['rate'] / earlier['rate']:>11.2f}x{run['p50'] / earlier['p50']:>7.0%}"
     if run.get("trips"):
         text += f"  {run['trips']:.0f} round trips a batch"
     print(text, flush=True)
@@ -89,8 +118,12 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--postgres", action="store_true", help="also on a local server")
     parser.add_argument("--plot", help="an SVG file to write")
+    parser.add_argument("--against", metavar="COMMIT", help="also the package at this commit")
     options = parser.parse_args()
-    ours = environment("bench", f"{HERE.parent}[test]")
+    ours = environment("bench", f"{HERE.parent}[postgres]", *TOOLS)
+    versions = {"governor": ours}
+    if options.against:
+        versions[options.against] = environment_at(options.against)
     theirs = environment("litellm", LITELLM)
 
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {LITELLM}")
@@ -102,29 +135,38 @@ def main():
     ):
         print(f"{statement:<40}{import_ms(python, statement):>7,.0f} ms")
     rates = {}
-    print(
-        "\ncallers side               requests/s    p50 ms    p99 ms  peak MB  throughput      p50"
-    )
+    print_heading(options.against)
     # Beside the checkout, because a temporary directory may be in memory, where syncs are free.
     with tempfile.TemporaryDirectory(dir=HERE) as disk:
         Path(disk).chmod(0o711)  # PostgreSQL may run as another user
         for callers in options.callers:
             shared = (callers, options.seconds, options.prompts)
             sides = {"LiteLLM": (theirs, HERE / "side_litellm.py", *shared)}
-            for backend in ("asyncio", "trio"):
-                sides[backend] = (ours, HERE / "side_governor.py", backend, *shared, disk)
-            if options.postgres:
-                sides["postgres"] = (*sides["asyncio"], "postgres")
+            for kind in ["asyncio", "trio", *["postgres"] * options.postgres]:
+                backend, *server = ("asyncio", kind) if kind == "postgres" else (kind,)
+                for version, python in versions.items():
+                    script = python, HERE / "side_governor.py"
+                    sides[f"{version}, {kind}"] = (*script, backend, *shared, disk, *server)
             runs = [
                 {side: measure(*command) for side, command in sides.items()}
                 for _ in range(options.runs)
             ]
             best = {side: median([run[side] for run in runs]) for side in sides}
-            rates |= {(callers, side): run["rate"] for side, run in best.items()}
             litellm = best.pop("LiteLLM")
+            rates[callers, "LiteLLM"] = litellm["rate"]
             line(callers, "LiteLLM", litellm)
             for side, run in best.items():
-                line(callers, f"governor, {side}", run, litellm)
+                version, _, kind = side.rpartition(", ")
+                if version == "governor":
+                    rates[callers, kind] = run["rate"]
+                    line(callers, side, run, litellm, best.get(f"{options.against}, {kind}"))
+                else:
+                    line(callers, side, run, litellm)
+
+        print("\nThe host's loop, during three slow reports and 100 calls of admin.revision():")
+        for version, python in versions.items():
+            stalls = [measure(python, HERE / "stall.py", disk) for _ in range(options.runs)]
+            print(f"{version:<18}longest stall {max(run['stall_ms'] for run in stalls):>6.1f} ms")
     if options.plot:
         plot(rates, options.plot)
 
