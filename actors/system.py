@@ -1,5 +1,6 @@
 """Connects the actors to each other, and is the way in for callers. No actor sees it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -60,6 +61,7 @@ class System:
         self.editing_policy = anyio.Lock()
         self.is_closing = False
         self._forks = launch.forks
+        self._closing_steps: dict[str, Future[None]] = {}
         identify = identifier_for(settings, extensions.identity, clock)
         model = load_model(settings.classifier.model_path)
 
@@ -200,27 +202,32 @@ class System:
     async def stop_admitting(self) -> None:
         """Once this returns, every request has been granted or refused."""
         self.is_closing = True
-        await self._send_close(self.identity)
+        await self._closing_step("admissions", lambda reply: self.identity.send(Close(reply)))
 
-    async def store_everything(self) -> None:
+    async def store_everything(self, *, has_new_charges: bool) -> None:
         """Wait for the charges that have been sent. Raises if some cannot be stored."""
-        await self._send_close(self.writer)
+        if has_new_charges:  # an earlier `Close` went ahead of them
+            self._closing_steps.pop("charges", None)
+        await self._closing_step("charges", lambda reply: self.writer.send(Close(reply)))
         backlog = self.backlog
-        for _ in range(_FLUSH_TRIES):
+        for number in range(_FLUSH_TRIES):
             if backlog.unstored:
-                reply: Future[None] = Future(self.replies)
-                self.writer.send(Commit(reply, Flush()))
-                await reply.wait()
+                await self._closing_step(
+                    f"flush {number}", lambda reply: self.writer.send(Commit(reply, Flush()))
+                )
         if backlog.unstored:
             cause = backlog.fault.message if backlog.fault else "the writer failed"
             why = f"{cause}; {len(backlog.unstored)} finished calls were not recorded"
             log.error("%s", why)
             raise GovernorError(Code.GOVERNOR_STORAGE_UNAVAILABLE, why)
 
-    async def _send_close(self, first: Sender[Close]) -> None:
-        closed: Future[None] = Future(self.replies)
-        first.send(Close(closed))
-        await closed.wait()
+    async def _closing_step(self, name: str, send: Callable[[Future[None]], None]) -> None:
+        """Send its message only once, so that a close that is cancelled again and again ends."""
+        if (reply := self._closing_steps.get(name)) is None:
+            reply = self._closing_steps[name] = Future(self.replies)
+            send(reply)
+        if not reply.done:
+            await reply.wait()
 
     def close(self) -> None:
         """Call this last, when the actors have stopped and the ledger is closed."""

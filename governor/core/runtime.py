@@ -29,7 +29,6 @@ class Runtime:
         self._host = current_token()
         self._affinities: OrderedDict[str, str] = OrderedDict()
         self._warned: set[str] = set()
-        self._has_stopped_admitting = False
 
     def began(self, attempt: OpenAttempt) -> None:
         self._attempts.add(attempt)
@@ -81,13 +80,12 @@ class Runtime:
         if system.supervisor.is_stopped or system.is_inherited:
             return  # no actor would answer
         patient = patient and not system.is_closing
-        if not self._has_stopped_admitting:
-            await system.stop_admitting()
-            self._has_stopped_admitting = True
+        await system.stop_admitting()
         if patient and self._attempts:
             self._idle = anyio.Event()
             with anyio.move_on_after(system.settings.runtime.close_timeout_ms / 1000):
                 await self._idle.wait()
-        for attempt in list(self._attempts):
+        left = list(self._attempts)
+        for attempt in left:
             attempt.abandon()
-        await system.store_everything()
+        await system.store_everything(has_new_charges=bool(left))
