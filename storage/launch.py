@@ -120,7 +120,10 @@ def _start_thread(reads: socket.socket, batches: socket.socket) -> threading.Thr
 def _start_process(reads: socket.socket, batches: socket.socket) -> "subprocess.Popen[bytes]":
     if getattr(sys, "frozen", False) or not sys.executable:
         # Running a frozen program's executable would start the host again.
-        raise CannotStart("this program has no Python to run; set `storage.worker: thread`")
+        cause = "it is frozen" if sys.executable else "sys.executable is empty"
+        raise CannotStart(
+            f"this program has no Python to run, since {cause}; set `storage.worker: thread`"
+        )
     # Relative entries are left out: an agent's working directory may hold anybody's code.
     paths = [path for path in sys.path if isinstance(path, str) and Path(path).is_absolute()]
     paths.append(str(Path(sys.modules[_PACKAGE].__path__[0]).parent))
