@@ -212,6 +212,9 @@ class Writer(Actor[ToWriter]):
         if isinstance(verdict, SessionState):
             findings = findings._replace(session=verdict)
         elif verdict is Rejection.SESSION_LOST:
+            log.warning(
+                "the ledger had lost a session, as after a restore or a failover; storing it again"
+            )
             findings = findings._replace(session_lost=True)
         elif verdict is Rejection.SESSION_DELETED:
             findings = findings._replace(session=evolve(findings.session, expires_at=0))
