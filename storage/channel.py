@@ -53,6 +53,11 @@ class Channel:
             for body in self._frames.feed(data or b""):
                 on_frame(body)
 
+    async def drain(self) -> None:
+        """Until the other end closes. It reads first, so it ends even if every wait is cut off."""
+        while self._receive(_READ_BYTES) != b"":
+            await anyio.wait_readable(self._socket)
+
     def _receive(self, size: int, flags: int = 0) -> bytes | None:
         """Empty at the end, and None if there is nothing yet."""
         try:

@@ -71,7 +71,7 @@ class Link:
     async def leave(self) -> None:
         """If this is cancelled, call it again."""
         self.ask_to_leave()
-        await self.reads.keep_receiving(lambda body: None)
+        await self.reads.drain()
 
     async def close(self) -> str | None:
         """Once the sockets have ended. Says why the worker never began to serve, if it knows."""
