@@ -1,10 +1,12 @@
 """The host's end of one socket to the worker. Nothing here blocks."""
 
+import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
+from anyio.lowlevel import current_token
 
 from ..protocol.framing import Deframer
 
@@ -46,12 +48,40 @@ class Channel:
 
     async def keep_receiving(self, on_frame: Callable[[bytearray], None]) -> None:
         """Until the other end closes. If this is cancelled, it can be called again."""
+        loop = current_token().native_token
+        if isinstance(loop, asyncio.SelectorEventLoop):
+            return await self._receive_by_callback(loop, on_frame)
         while True:
             await anyio.wait_readable(self._socket)
-            if (data := self._receive(_READ_BYTES)) == b"":
-                return
-            for body in self._frames.feed(data or b""):
-                on_frame(body)
+            if not self._pass_on(on_frame):
+                return None
+
+    async def _receive_by_callback(
+        self, loop: asyncio.AbstractEventLoop, on_frame: Callable[[bytearray], None]
+    ) -> None:
+        """On asyncio, `wait_readable` registers the socket anew for each wait, and that slows a
+        lone caller."""
+        ended: asyncio.Future[None] = loop.create_future()
+
+        def on_readable() -> None:
+            try:
+                if not ended.done() and not self._pass_on(on_frame):
+                    ended.set_result(None)
+            except Exception as error:
+                ended.set_exception(error)
+
+        loop.add_reader(descriptor := self._socket.fileno(), on_readable)
+        try:
+            await ended
+        finally:
+            loop.remove_reader(descriptor)
+
+    def _pass_on(self, on_frame: Callable[[bytearray], None]) -> bool:
+        """False at the end."""
+        data = self._receive(_READ_BYTES)
+        for body in self._frames.feed(data or b""):
+            on_frame(body)
+        return data != b""
 
     async def drain(self) -> None:
         """Until the other end closes. It reads first, so it ends even if every wait is cut off."""

@@ -28,6 +28,7 @@ _BUILT_IN: dict[str, Callable[[list[Any]], Any]] = {
     "Decimal": lambda parts: Decimal(*parts),
     "int": lambda parts: int(*parts),  # one that needs more than 64 bits
 }
+_SIMPLIFIERS: dict[type, Callable[[Any], Any]] = {}
 
 
 class ReleaseChanged(Exception):
@@ -77,8 +78,11 @@ def _tag_text(kind: type) -> str:
 
 
 def _simplified(value: Any) -> Any:
-    kind: type = type(value)
-    return _simplifier(kind)(value)
+    try:
+        simplify = _SIMPLIFIERS[type(value)]
+    except KeyError:
+        simplify = _SIMPLIFIERS[type(value)] = _simplifier(type(value))
+    return simplify(value)
 
 
 def _tagged(name: str, parts: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Any]:
@@ -86,7 +90,6 @@ def _tagged(name: str, parts: Callable[[Any], Iterable[Any]]) -> Callable[[Any],
     return lambda value: [tag, *parts(value)]
 
 
-@cache
 def _simplifier(kind: type) -> Callable[[Any], Any]:
     """How to say a value in msgpack's own types. The host's subclasses go as their bases."""
     for code, (shared, size) in _SHARED.items():

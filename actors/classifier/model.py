@@ -100,7 +100,9 @@ class Model:
         self._flip = flip = sum(_HALF_LANE << 32 * lane for lane in range(lanes.size // 4))
         rows = Struct(f"{lanes.size}s").iter_unpack(weights.rows)
         packed = ((int.from_bytes(row, "little") ^ flip) - flip for (row,) in rows)
-        self._weights = dict(zip(weights.features, packed, strict=True))
+        # With one key that is no str, the dict keeps its hashes, and a miss reads no string.
+        self._weights: dict[str | None, int] = {None: 0}
+        self._weights.update(zip(weights.features, packed, strict=True))
 
     def classify(
         self,

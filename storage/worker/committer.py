@@ -23,7 +23,7 @@ from .isolation import without_culprits
 from .settling import Ending
 from .transaction import Result
 
-_SWEEP_SECONDS = 1.0
+_SWEEP_SECONDS, _UPKEEP_SECONDS = 1.0, 0.005
 
 
 class _RollBack(Exception):
@@ -42,7 +42,7 @@ class Committer:
         self._rules = Policy()
         self._host_policy = opening.policy  # the version that the host was last told of
         self._clock_lead = opening.now - time.monotonic() * 1000  # the host may have a mock clock
-        self._next_sweep = self._next_heartbeat = 0.0
+        self._next_sweep = self._next_heartbeat = self._next_upkeep = 0.0
         self._awaited: dict[Account, float] = {}  # accounts that stopped a request, and when
 
     def open(self, db: Db) -> Opened:
@@ -91,8 +91,10 @@ class Committer:
 
     def upkeep(self, db: Db) -> None:
         """After a receipt has been sent, so that its callers do not wait for this."""
-        with suppress(GovernorError, *self._backend.faults):
-            self._backend.upkeep(db)
+        if (now := time.monotonic()) >= self._next_upkeep:
+            self._next_upkeep = now + _UPKEEP_SECONDS
+            with suppress(GovernorError, *self._backend.faults):
+                self._backend.upkeep(db)
 
     def withdraw(self, batch: Batch) -> None:
         """Its callers get no grant, though it may have been committed."""
