@@ -27,6 +27,7 @@ from .identity import Identity, ToIdentity
 from .identity.providers import identifier_for
 from .quota import Quota, ToQuota
 from .router import Router, ToRouter
+from .router.tables import Tables
 from .runtime.callbacks import Callbacks
 from .runtime.clock import Clock
 from .runtime.events import Publisher
@@ -80,6 +81,9 @@ class System:
         self._classifier: Sender[ToClassifier] = classifier
 
         policy = ledger.policy
+        self.tables = Tables(
+            policy=policy, catalogue=self.catalogue, circuits=self.circuits, clock=clock
+        )
         llm = LlmStage(
             calls=self.classifier_calls,
             writer=writer,
@@ -114,12 +118,9 @@ class System:
                 router,
                 quota=quota,
                 writer=writer,
-                policy=policy,
-                catalogue=self.catalogue,
-                circuits=self.circuits,
+                tables=self.tables,
                 extensions=extensions,
                 callbacks=self.callbacks,
-                clock=clock,
             ),
             "quota": partial(
                 Quota,

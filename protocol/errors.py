@@ -99,7 +99,8 @@ INHERITED = Refusal(
 class ProviderError(Exception):
     """How a harness reports a provider's failure.
 
-    `retry_after` is a number of seconds, or the text of a `Retry-After` header.
+    `retry_after` is a number of seconds, or the text of a `Retry-After` header. `body` is the
+    provider's error, as JSON-like data or text. It is read for the cause, and never stored.
     """
 
     def __init__(
@@ -108,11 +109,21 @@ class ProviderError(Exception):
         *,
         code: str | None = None,
         retry_after: float | str | None = None,
+        body: object = None,
     ) -> None:
-        super().__init__(f"the provider failed with status {status} and code {code}")
+        said = (
+            f"with status {status} and code {code}" if body is None else "with an error; see .body"
+        )
+        super().__init__(f"the provider failed {said}")
+        self.body = body
         self.status = status
         self.code = code
         self.retry_after = retry_after
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), code=self.code, retry_after=self.retry_after), (self.status,)
+        keys: dict[str, Any] = {
+            "code": self.code,
+            "retry_after": self.retry_after,
+            "body": self.body,
+        }
+        return partial(type(self), **keys), (self.status,)

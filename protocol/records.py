@@ -1,5 +1,6 @@
 """How an attempt ended, and what it is charged."""
 
+from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from attrs import frozen
@@ -31,6 +32,7 @@ class Bill:
     latency_ms: int | None = None
     first_output_ms: int | None = None
     baseline_nanos: int = 0  # what Quality First's choice would have cost
+    adaptations: tuple[str, ...] = ()  # how the request was changed to fit its route
 
 
 NOT_DISPATCHED = Bill("not_dispatched", Usage())
@@ -50,18 +52,33 @@ class Charge:
         return AttemptKey(self.request_id, self.fallback_index)
 
 
+class Cause(Enum):
+    """Whose trouble a failure is."""
+
+    TRANSIENT = auto()  # the moment's: the same call may work if it is made again
+    ROUTE = auto()  # the route's, as with a retired model
+    OUT_OF_FUNDS = auto()  # the account's, and so of all its provider's routes
+    UNSUITED = auto()  # this model will not take this request, though another may
+    OVERFLOW = auto()  # the context is too long for this model
+    REQUEST = auto()  # the caller's to handle, as is anything unknown
+
+
 @frozen(kw_only=True)
 class Failure:
     """A failed attempt, with nothing of the provider's own words."""
 
-    retryable: bool
+    cause: Cause
     status: int | None = None
     code: str | None = None
     retry_after: float | None = None  # the seconds that the provider asked for
     unreadable_wait: bool = False  # it asked for a wait, but not for a valid one
-    out_of_funds: bool = False
     own_deadline: bool = False  # the caller's time-out, which says nothing about the route
     sent: bool = True  # or else it was still waiting for a connection
+
+    @property
+    def is_providers(self) -> bool:
+        """Then another route may serve the request."""
+        return self.cause in (Cause.TRANSIENT, Cause.ROUTE, Cause.OUT_OF_FUNDS)
 
     def __str__(self) -> str:
         return f"status {self.status or 'none'}, code {self.code or 'none'}"

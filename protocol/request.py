@@ -20,11 +20,25 @@ class Retry:
 
     policy: Policy  # the revision that ranks and prices the whole request
     failure: Failure
-    excluded: frozenset[str]
+    excluded: frozenset[str] = frozenset()
     same_route: str | None = None
     same_route_count: int = 0
+    insists: bool = False  # on `same_route`, even if it rests, as the bare client would
     delay: float = 0
     give_up: Refusal | None = None
+    spare: "Spare | None" = None
+    adapted: int = 0  # attempts that were only rejected for a parameter, and so do not count
+    window_above: int | None = None  # after an overflow, the context window that was too small
+
+
+@frozen(kw_only=True)
+class Spare:
+    """The last route whose trouble may pass, to try again once no other route may be."""
+
+    route: str
+    failure: Failure
+    retries: int  # that its client would have made by itself
+    tries: int = 0  # of those, so far
 
 
 @frozen

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgpack
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 from cattrs import BaseValidationError, Converter, transform_error
 
 from .framing import Deframer, FrameTooLarge, frame
@@ -75,6 +75,8 @@ class Fault:
     status: int | None = None
     code: str | None = None
     retry_after: float | None = None
+    body: str | None = field(default=None, repr=False)  # the provider's own words
+    retries: int = 0  # that the harness would have made by itself
 
 
 @frozen

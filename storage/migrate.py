@@ -9,6 +9,7 @@ from importlib.resources import files
 MIGRATIONS = [
     script.read_text("utf-8")
     for script in sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
+    if script.name.endswith(".sql")
 ]
 
 

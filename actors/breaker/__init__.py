@@ -10,6 +10,7 @@ from ...protocol.config.policy import Policy
 from ...protocol.config.routes import split_route
 from ...protocol.events import BreakerEvent
 from ...protocol.messages import Admit, Close, Outcome, Reservation, Sender
+from ...protocol.records import Cause
 from ...protocol.snapshot import Snapshot
 from ..runtime.actor import Stage
 from ..runtime.clock import Clock
@@ -53,6 +54,8 @@ class Breaker(Stage[ToBreaker]):
     def _guard(self, reservation: Reservation) -> None:
         """The router chose from an older snapshot. Only here is a probe given out."""
         circuits, proposal = self._circuits.current, reservation.proposal
+        if proposal.request.retry and proposal.request.retry.insists:
+            return self._writer.send(reservation)
         route, now = proposal.decision.route_id or "", self._clock.steady()
         passage = circuits.passage(route, now)
         if passage > (Passage.LAST_RESORT if proposal.last_resort else Passage.PROBE):
@@ -72,8 +75,8 @@ class Breaker(Stage[ToBreaker]):
             else circuit.released(c, attempt)
             for key, c in guards.items()
         }
-        if failure and failure.retryable and not failure.own_deadline:
-            key = split_route(route)[0] if failure.out_of_funds else route
+        if failure and failure.is_providers and not failure.own_deadline:
+            key = split_route(route)[0] if failure.cause is Cause.OUT_OF_FUNDS else route
             rules = self._policy.current.rules.breaker
             changes[key] = circuit.failed(guards.get(key, HEALTHY), attempt, failure, now, rules)
         if changes != guards:

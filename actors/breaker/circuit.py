@@ -4,7 +4,7 @@ from attrs import evolve
 
 from ...protocol.circuits import PROBE_SECONDS, Circuit
 from ...protocol.config.policy import Breaker
-from ...protocol.records import Failure
+from ...protocol.records import Cause, Failure
 
 HEALTHY = Circuit()
 
@@ -33,10 +33,10 @@ def failed(circuit: Circuit, attempt: str, failure: Failure, now: float, rules: 
     if wait is not None and wait > 0:
         until = now + min(wait, rules.max_retry_after_ms / 1000)
         return evolve(_rest(circuit, until), barred_until=max(circuit.barred_until, until))
-    if failure.out_of_funds:
+    if failure.cause is Cause.OUT_OF_FUNDS:
         return _rest(circuit, now + rules.out_of_funds_ms / 1000)
     tripped = circuit.open_until is None and circuit.failures >= rules.failure_threshold
-    if tripped or was_probe or failure.unreadable_wait:
+    if tripped or was_probe or failure.unreadable_wait or failure.cause is Cause.ROUTE:
         return _rest(circuit, now + rules.cooldown_ms / 1000)
     return circuit
 

@@ -146,6 +146,9 @@ def plan_for(
         goal = goal_of(mode, kind, rules)
         if retry is not None and not falling_back:
             only = retry.same_route
+    open_routes = moment.open_routes
+    if retry is not None and retry.insists:
+        only, excluded, open_routes = retry.same_route, _NONE, _NONE
     advice = findings.advice or _NO_ADVICE
     if advice.order is not None and goal is not MANUAL:
         goal = Goal("custom", order=advice.order)
@@ -156,7 +159,8 @@ def plan_for(
         tools=request.prompt.tools,
         context_tokens=table.context_class(request.context_tokens),
         excluded=excluded,
-        open_routes=moment.open_routes,
+        open_routes=open_routes,
+        window_above=retry.window_above if retry else None,
         saturated=findings.saturated,
         over_quota=findings.refusal is not None and findings.refusal.code is Code.QUOTA_EXCEEDED,
         free_only=findings.free_only,

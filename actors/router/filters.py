@@ -20,6 +20,7 @@ class Needs(NamedTuple):
     saturated: frozenset[str]
     over_quota: bool
     free_only: bool
+    window_above: int | None
 
 
 def allowed_routes(allow: tuple[str, ...] | None, names: RouteNames) -> set[str] | None:
@@ -48,6 +49,8 @@ def exclusion(
     if (needs.images and "vision" not in able) or (needs.tools and "tool_use" not in able):
         return "capability_not_supported"
     if model.context_window is not None and needs.context_tokens > model.context_window:
+        return "context_too_small"
+    if needs.window_above is not None and (model.context_window or 0) <= needs.window_above:
         return "context_too_small"
     if route in needs.excluded:
         return "excluded_in_request"

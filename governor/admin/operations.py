@@ -15,6 +15,7 @@ from ..protocol.sessions import Claims, Opening, check_id
 from ..storage import files, transfer
 from ..storage.reports import health
 from ..storage.reports.health import LooseEnds
+from ..storage.reports.statistics import MAX_UNMEASURED
 from ..storage.reports.verify import Verification, verify
 from ..storage.tables import policies
 from .access import AUDIT, MANAGE, READ, Service, invalid, needs
@@ -53,6 +54,12 @@ def _warnings(ends: LooseEnds) -> Iterator[str]:
             "process died, and are charged by estimate; list them with `governor usage --state "
             "indeterminate`, and give one back with `governor refund`"
         )
+    for route, share in ends.missing_usage.items():
+        if share > MAX_UNMEASURED:
+            yield (
+                f"{share:.0%} of the recent answers of {route} came without usage, so the ledger "
+                "cannot know what they cost; check that its server reports usage, also in streams"
+            )
     if ends.set_aside_charges:
         yield (
             f"{ends.set_aside_charges} charges could not be stored as usage rows, and are set "

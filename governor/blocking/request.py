@@ -1,14 +1,16 @@
 """The attempt loop, for a synchronous program."""
 
 import sys
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Mapping
 from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from ..core import attempt, request
+from ..core.timeouts import TimeLimits
 from ..protocol.decision import Decision
 from ..protocol.values import Usage
+from ..providers.quirks import CHAT_LIMIT_KEYS
 from .portal import Portal
 from .processes import belongs_to_parent, current_process
 from .wrapper import Wrapper
@@ -126,7 +128,46 @@ class Attempt:
     def own_timeout(self, value: bool) -> None:
         self._wrapped.own_timeout = value
 
-    # These four change only the attempt, so they need no trip to the governor's thread.
+    @property
+    def client_retries(self) -> int:
+        """Set this to the retries that you switched off in the route's client."""
+        return self._wrapped.client_retries
+
+    @client_retries.setter
+    def client_retries(self, value: int) -> None:
+        self._wrapped.client_retries = value
+
+    @property
+    def time_limits(self) -> TimeLimits:
+        """How long the provider may be silent. Past that, raise `ProviderError(code="timeout")`."""
+        return self._wrapped.time_limits
+
+    @property
+    def policy_time_limits(self) -> TimeLimits:
+        """As `time_limits`, without the defaults."""
+        return self._wrapped.policy_time_limits
+
+    @property
+    def follows_tool_result(self) -> bool:
+        """Whether its prompt answers a tool call."""
+        return self._wrapped.follows_tool_result
+
+    # These change only the attempt, so they need no trip to the governor's thread.
+
+    def fit(
+        self,
+        parameters: Mapping[str, Any],
+        *,
+        limit_keys: tuple[str, ...] = CHAT_LIMIT_KEYS,
+        host: str | None = None,
+        ours: Collection[str] = (),
+    ) -> dict[str, Any]:
+        """A request's parameters as this route will take them, with its output limit."""
+        return self._owned().fit(parameters, limit_keys=limit_keys, host=host, ours=ours)
+
+    def report_earlier(self, usage: Usage) -> None:
+        """As `report`, for counts that some of the output came after."""
+        self._owned().report_earlier(usage)
 
     def tie(self, *tokens: str | None) -> None:
         """Name what only this provider can read back, such as a response id or a signature."""

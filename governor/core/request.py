@@ -15,6 +15,7 @@ from ..protocol.sessions import SessionState
 from ..protocol.values import Prompt
 from . import affinity, conversation_log
 from .attempt import Attempt, Phase
+from .fitting import Lessons
 from .runtime import Runtime
 from .tracker import Position, SessionTracker
 
@@ -45,13 +46,14 @@ class Request:
 class Attempts:
     """Asks for each attempt in turn, until one needs no other after it."""
 
-    __slots__ = ("_attempt", "_began", "_id", "_position", "_reach", "_request")
+    __slots__ = ("_attempt", "_began", "_id", "_lessons", "_position", "_reach", "_request")
 
     def __init__(self, request: Request) -> None:
         self._attempt: Attempt | None = None
         self._request = request
         self._id = str(uuid7())
         self._began = 0
+        self._lessons: Lessons = {}
         self._reach: frozenset[str] | Refusal | None = request.providers
         tracker = request.tracker
         self._position: Position | None = (
@@ -118,7 +120,7 @@ class Attempts:
             resumed=tracker.resumed,
             had_last_answer=turn.had_last_answer,
         )
-        outcome = _Outcome(system.expect(self._id), tracker, asked, tracker.state)
+        outcome = _Outcome(system.expect(self._id), tracker, asked, tracker.state, self._lessons)
         findings = Findings(
             tracker.state, classification=last.decision.classification if last else None
         )
@@ -147,6 +149,7 @@ class _Outcome:
     _tracker: SessionTracker
     _asked: AttemptRequest
     _session: SessionState  # as it was sent
+    _lessons: Lessons
     grant: Grant | None = None
 
     @property
@@ -158,7 +161,7 @@ class _Outcome:
 
     def send(self, grant: Grant, /) -> None:
         tracker, asked, self.grant = self._tracker, self._asked, grant
-        outcome = grant.refusal or Attempt(tracker.runtime, grant, asked.retry)
+        outcome = grant.refusal or Attempt(tracker.runtime, asked, grant, self._lessons)
         if asked.side_call is None:
             attempt = outcome if isinstance(outcome, Attempt) else None
             tracker.note(asked.prompt, grant.decision, attempt)
@@ -174,7 +177,7 @@ def _retry_after(last: Attempt) -> Retry | None:
         if last._phase is Phase.OFFERED:
             last.abandon()
         raise RuntimeError("make the call inside the `with attempt` block")
-    return last._retry
+    return last._next
 
 
 async def _logged(runtime: Runtime, outcome: _Outcome) -> Attempt | Refusal:

@@ -11,6 +11,7 @@ from anyio.lowlevel import current_token
 from ..actors.system import System
 from ..protocol.logs import log, log_fault
 from ..storage.tables import affinity
+from .fitting import Lessons
 
 _MOST_WARNINGS = 20
 _RECENT_AFFINITIES = 10_000
@@ -24,6 +25,7 @@ class Runtime:
     def __init__(self, system: System) -> None:
         self.system, self.clock = system, system.clock
         self.streams: dict[int, object] = {}  # held from their start to their end
+        self.lessons: Lessons = {}  # what routes have rejected
         self._attempts: set[OpenAttempt] = set()
         self._idle: anyio.Event | None = None
         self._host = current_token()

@@ -20,8 +20,11 @@ _BEGIN, _END = (
     "# llm-governor: begin. `governor dsh uninstall` removes this.\n",
     "# llm-governor: end\n",
 )
-# The first would retry calls too. The others would upload our records with each request.
-_DISABLED = ("llm-retry", "session-log-deepseek", "plugin-package-inventory-deepseek")
+_DISABLED = (
+    "llm-retry",  # the governor makes its retries
+    "web-search-deepseek",  # it calls the model out of the plugin's sight
+    *("session-log-deepseek", "plugin-package-inventory-deepseek"),  # they upload our records
+)
 _CONFIG = re.compile(rb'"llm_governor.cli","serve","--config",("(?:[^"\\]|\\.)*")')
 
 

@@ -1,12 +1,13 @@
 """Govern the `anthropic` package."""
 
 from collections.abc import Mapping
-from typing import Any, overload
+from typing import Any, Generic, TypeVar, overload
 
 from . import needing
 
 with needing("anthropic"):
     import anthropic
+    from anthropic.resources import beta
     from anthropic.resources.messages import AsyncMessages, Messages
 
 from .. import blocking
@@ -14,19 +15,21 @@ from ..core.attempt import Attempt
 from ..core.session import Session
 from ..protocol.host import AuxiliaryCall
 from . import sdk
-from .apis import anthropic_messages
 from .sdk import ClientProxy, Completer, GovernedClient, Methods, Sdk
 from .streaming.asynchronous import AsyncStream
 from .streaming.blocking import BlockingStream
 
 __all__ = [
     "AsyncGovernedAnthropic",
+    "Beta",
     "Completer",
     "GovernedAnthropic",
     "Methods",
     "completer",
     "govern",
 ]
+
+M = TypeVar("M")
 
 # The package's other clients are subclasses of the first of each.
 _AsyncClient = (
@@ -43,12 +46,20 @@ _Client = (
 )
 
 
+class Beta(Generic[M]):
+    """A governed client's `beta`, which has only `messages`."""
+
+    def __init__(self, messages: M) -> None:
+        self.messages = messages
+
+
 class AsyncGovernedAnthropic(GovernedClient):
     """`AsyncAnthropic`'s `messages`, governed. Get one from `govern`."""
 
     def __init__(self, proxy: Any) -> None:
         super().__init__(proxy)
         self.messages = Methods(AsyncMessages(proxy))
+        self.beta = Beta(Methods(beta.AsyncMessages(proxy)))
 
 
 class GovernedAnthropic(GovernedClient):
@@ -57,6 +68,7 @@ class GovernedAnthropic(GovernedClient):
     def __init__(self, proxy: Any) -> None:
         super().__init__(proxy)
         self.messages = Methods(Messages(proxy))
+        self.beta = Beta(Methods(beta.Messages(proxy)))
 
 
 @overload
@@ -103,8 +115,7 @@ def _send_auxiliary(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
     )
 
 
-def _read_auxiliary(attempt: Attempt, message: Any) -> str:
-    anthropic_messages.read_reply(attempt, message)
+def _auxiliary_text(message: Any) -> str:
     return "".join(block.text for block in message.content if block.type == "text")
 
 
@@ -115,8 +126,6 @@ _SDK = Sdk(
     blocking_stream=_Stream,
     omitted=anthropic.Omit | anthropic.NotGiven,
     default_timeout=anthropic.DEFAULT_TIMEOUT,
-    apis={"/v1/messages": anthropic_messages},
-    limit_key=lambda client, api: api.LIMIT_KEYS[0],
     send_auxiliary=_send_auxiliary,
-    read_auxiliary=_read_auxiliary,
+    auxiliary_text=_auxiliary_text,
 )

@@ -48,6 +48,20 @@ class Callers:
         self._source = source
         self._open: OrderedDict[Caller, _Open] = OrderedDict()
 
+    def check_model(self, route: str, *names: object) -> None:
+        """Refuse a model that would be charged as another. `names` are all that it goes by."""
+        source = self._source
+        runtime = source._runtime if isinstance(source, Governor) else source._tracker.runtime
+        model = runtime.system.tables.look()[0].policy.models.get(route)
+        routes = [route, model.same_as] if model and model.same_as else [route]
+        given = [name for name in names if name and isinstance(name, str)]
+        expected = {split_route(each)[1].removeprefix("models/") for each in routes}
+        if given and expected.isdisjoint(name.removeprefix("models/") for name in given):
+            raise ValueError(
+                f"the model given for {route} is {given[0]}, and would be charged as another; if "
+                f"they are the same, set same_as: {split_route(route)[0]}:{given[0]} on {route}"
+            )
+
     async def session(self, caller: Caller) -> Session:
         """The caller's session, or the one session that `govern` was given."""
         if isinstance(self._source, Session):

@@ -15,7 +15,6 @@ from ..core.attempt import Attempt
 from ..core.session import Session
 from ..protocol.host import AuxiliaryCall
 from . import sdk
-from .apis import Api, chat, responses
 from .sdk import ClientProxy, Completer, GovernedClient, Methods, Sdk
 from .streaming.asynchronous import AsyncStream
 from .streaming.blocking import BlockingStream
@@ -92,11 +91,6 @@ class _Stream(BlockingStream[Any], openai.Stream[Any]):  # type: ignore[override
     pass
 
 
-def _limit_key(client: Any, api: Api) -> str:
-    """OpenAI's newer models take only the newer name, and many other servers only the older."""
-    return api.LIMIT_KEYS[-1 if client.base_url.host == "api.openai.com" else 0]
-
-
 def _send_auxiliary(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
     return client.chat.completions.create(
         model=attempt.model,
@@ -105,12 +99,10 @@ def _send_auxiliary(client: Any, attempt: Attempt, call: AuxiliaryCall) -> Any:
             {"role": "user", "content": call.text},
         ],
         temperature=call.temperature,
-        **{_limit_key(client, chat): attempt.max_output_tokens},
     )
 
 
-def _read_auxiliary(attempt: Attempt, completion: Any) -> str:
-    chat.read_reply(attempt, completion)
+def _auxiliary_text(completion: Any) -> str:
     return str(completion.choices[0].message.content or "")
 
 
@@ -121,8 +113,6 @@ SDK = Sdk(
     blocking_stream=_Stream,
     omitted=openai.Omit | openai.NotGiven,
     default_timeout=openai.DEFAULT_TIMEOUT,
-    apis={"/chat/completions": chat, "/responses": responses},
-    limit_key=_limit_key,
     send_auxiliary=_send_auxiliary,
-    read_auxiliary=_read_auxiliary,
+    auxiliary_text=_auxiliary_text,
 )

@@ -17,7 +17,7 @@ with needing("openai-agents"):
 
 from ..core.session import Session
 from ..protocol.errors import rival_owner
-from .apis import Body
+from ..providers.apis import Body
 from .openai import SDK, AsyncGovernedOpenAI
 from .sdk import ClientProxy
 
@@ -38,7 +38,7 @@ def govern(
     if api not in ("chat_completions", "responses"):
         raise ValueError("api must be chat_completions or responses")
     for_model = _reasoning_for if api == "chat_completions" else None
-    governed = AsyncGovernedOpenAI(ClientProxy(SDK, session, clients, for_model))
+    governed = AsyncGovernedOpenAI(ClientProxy(SDK, session, clients, for_model=for_model))
     choice = {} if model is None else {"model": model}
 
     def through(methods: Any) -> SimpleNamespace:

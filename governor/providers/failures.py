@@ -1,186 +1,153 @@
-"""What an exception says about a provider. The SDKs are known by name, and never imported."""
+"""Whose failure an error is: the moment's, the route's, the account's or the request's.
 
-import math
+Codes decide where a provider has them. Where it has only prose, a pattern does, and each is
+narrow: a wrong match would rest a route for everyone.
+"""
+
 import re
-from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
-from typing import NamedTuple
+
+from attrs import evolve
 
 from ..protocol.errors import ProviderError
-from ..protocol.records import Failure
+from ..protocol.records import Cause, Failure
+from . import exceptions, rejections
+from .errors import ErrorReport
 
-_OUT_OF_FUNDS = {
-    "insufficient_quota",
-    "insufficient_balance",
-    "billing_error",
-    "billing_hard_limit_reached",
-    "billing_not_active",
+
+def _all(cause: Cause, codes: str) -> dict[str, Cause]:
+    return dict.fromkeys(codes.split(), cause)
+
+
+# Only these codes reach the ledger. Any other may be the provider's own words.
+_CODES = {
+    **_all(
+        Cause.OUT_OF_FUNDS,
+        """insufficient_quota insufficient_balance billing_error billing_hard_limit_reached
+        billing_not_active credit_balance_exhausted organization_spend_limit_exceeded
+        project_spend_limit_exceeded organization_usage_limit_exceeded usage_limit_reached
+        enforced_spend_limit_reached exceeded_current_quota_error blocked_api_access""",
+    ),
+    **_all(
+        Cause.ROUTE,
+        """model_not_found model_decommissioned model_terms_required model_permission_blocked_org
+        model_permission_blocked_project deploymentnotfound servicemodeldeprecating invalid_model
+        unknown_model organization_restricted""",
+    ),
+    **_all(
+        Cause.OVERFLOW,
+        "context_length_exceeded exceed_context_size_error invalid_request_prompt_too_long",
+    ),
+    **_all(
+        Cause.REQUEST,
+        """content_filter content_policy_violation invalid_prompt bio_policy cyber_policy
+        misalignment_policy_violation image_content_policy_violation responsibleaipolicyviolation
+        authentication_error invalid_api_key permission_error tool_use_failed""",
+    ),
+    **_all(
+        Cause.TRANSIENT,
+        """rate_limit rate_limit_error rate_limit_exceeded slow_down timeout timeout_error transport
+        api_error server_error internal_error overloaded overloaded_error server_is_overloaded
+        service_unavailable service_unavailable_error provider_unavailable unavailable_error
+        capacity_exceeded insufficient_system_resource resource_exhausted unavailable
+        throttlingexception serviceunavailableexception internalserverexception
+        modelnotreadyexception modeltimeoutexception modelstreamerrorexception
+        servicequotaexceededexception empty_response stream_cut_short""",
+    ),
+    "unreadable_response": Cause.UNSUITED,
 }
-_TRANSIENT = {
-    "rate_limit",
-    "rate_limit_error",
-    "rate_limit_exceeded",
-    "timeout",
-    "timeout_error",
-    "transport",
-    "api_error",
-    "server_error",
-    "internal_error",
-    "overloaded",
-    "overloaded_error",
-    "server_is_overloaded",
-    "service_unavailable",
-    "provider_unavailable",
-    "empty_response",
-    "stream_cut_short",
-}
-_FINAL = {
-    "invalid_request_error",
-    "authentication_error",
-    "invalid_api_key",
-    "permission_error",
-    "model_not_found",
-    "context_length_exceeded",
-    "content_filter",
-    "content_policy_violation",
-}
-_KNOWN = _OUT_OF_FUNDS | _TRANSIENT | _FINAL
-_MOST_WRAPPERS = 5
-_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_GENERIC = "invalid_request_error"  # a type that some providers put on every error
+_ALSO_ON_BAD_REQUESTS = frozenset(("api_error", "server_error", "internal_error"))
 
-# By package and class name. The nearest base class that is listed decides.
-_KINDS = {
-    ("builtins", "TimeoutError"): "timeout",
-    ("builtins", "ConnectionError"): "transport",
-    ("trio", "TooSlowError"): "deadline",
-    ("pydantic_ai", "ModelRequestTimeout"): "deadline",
-    ("pydantic_ai", "ModelTimeoutError"): "timeout",
-    ("pydantic_ai", "ModelConnectionError"): "transport",
-    ("pydantic_ai", "ModelEmptyResponseError"): "empty_response",
-    ("pydantic_ai", "ModelAPIError"): "sdk",
-    ("langchain_core", "IncompleteStreamError"): "stream_cut_short",
-    ("langchain_core", "ModelTimeoutError"): "timeout",
-    ("langchain_core", "ModelConnectionError"): "transport",
-    ("langchain_core", "ModelRateLimitError"): "rate_limit",
-    ("langchain_core", "ModelAPIError"): "server_error",
-    **{
-        (sdk, name): kind
-        for sdk in ("openai", "anthropic")
-        for name, kind in (
-            ("APITimeoutError", "timeout"),
-            ("APIConnectionError", "transport"),
-            ("APIError", "sdk"),
-        )
-    },
-    **{
-        (client, name): kind
-        for client in ("httpx", "httpx2")
-        for name, kind in (
-            ("TimeoutException", "timeout"),
-            ("NetworkError", "transport"),
-            ("RemoteProtocolError", "transport"),
-        )
-    },
-}
+_OUT_OF_FUNDS = re.compile(
+    r"credit balance is too low|reached your specified .{0,30}usage limits|insufficient balance"
+    r"|used all available credits|(reached|exceeded) its monthly spending"
+    r"|doesn't have any credits|run out of credits|prepayment credits are depleted"
+    r"|requires billing to be enabled|key limit exceeded|your account is not active",
+    re.IGNORECASE,
+)
+_NO_SUCH_MODEL = re.compile(
+    r"^(model:|model not (found|exist)|invalid model|publisher model|no endpoints found for"
+    r"|(the (requested )?)?model [`'\"]?\S+ (does not exist|not found|has been de\w+ed)"
+    r"|models/\S+ is not found|\S+ is not a valid model id|no allowed providers"
+    r"|the api deployment for this resource does not exist"
+    r"|the provided model identifier is invalid|this model version has reached the end"
+    r"|you don't have access to the model|user location is not supported)"
+    r"|model\b.{0,80} is no longer available"
+    r"|with on-demand throughput isn.t supported|is not servable in region",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FIELD_PATH = re.compile(r"\w+(\.\w+)+: ")  # how Anthropic points at one
+# What else a 404 can be about: something that the request refers to.
+_REFERENCE = re.compile(
+    r"response|conversation|file|item|container|vector.?store|skill|prompt|tool|image|cache|url",
+    re.IGNORECASE,
+)
+_OVERFLOW = re.compile(
+    r"maximum (context|prompt) length|exceeds? (the )?(available )?context (window|limit|size)"
+    r"|(prompt|input) is too long|input tokens? (count .{0,20})?exceed|exceeded max context length"
+    r"|reduce the length of the messages",
+    re.IGNORECASE,
+)
 
 
-class _Wait(NamedTuple):
-    seconds: float | None = None
-    is_unreadable: bool = False
-
-
-_NO_WAIT, _UNREADABLE = _Wait(), _Wait(is_unreadable=True)
-
-
-def _kind(cls: type) -> str | None:
-    names = ((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
-    return next((_KINDS[name] for name in names if name in _KINDS), None)
-
-
-def understand(error: BaseException, now: float, *, own_timeout: bool) -> Failure | None:
+def understand(
+    error: BaseException, now: float, *, own_timeout: bool
+) -> tuple[Failure, ErrorReport] | None:
     """None: this is no provider's failure. `own_timeout`: the caller set this call's time-out."""
     if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         return understand(error.exceptions[0], now, own_timeout=own_timeout)
-    if isinstance(error, ProviderError):
-        code = error.code if isinstance(error.code, str) and _CODE.fullmatch(error.code) else None
-        bare = error.status is None and error.code is None  # the provider gave no answer at all
-        return _failure(error.status, code, _wait(error.retry_after, now), bare)
-    kind = _kind(type(error))
-    if kind == "sdk":
-        return _from_sdk(error, now)
-    if kind is None:
+    if (report := exceptions.report_in(error, now)) is None:
         return None
-    if kind not in ("timeout", "deadline"):
-        return Failure(retryable=True, code=kind)
-    # `fail_after` and `asyncio.timeout` raise while they handle the cancellation that they caused.
-    scoped = error.__context__ is not None and not isinstance(error.__context__, Exception)
-    own = own_timeout or scoped or kind == "deadline"
+    failure = failure_of(report)
+    if isinstance(error, ProviderError):
+        if error.status is None and error.code is None and error.body is None:
+            failure = evolve(failure, cause=Cause.TRANSIENT)  # there was no answer at all
+        if isinstance(error.code, str) and re.fullmatch(r"[\w.-]{1,64}", error.code, re.ASCII):
+            failure = evolve(failure, code=error.code)  # the harness vouches for it
+    elif report.words == ("timeout",) and report.status is None:
+        is_own = own_timeout or exceptions.is_callers_deadline(error)
+        failure = evolve(failure, own_deadline=is_own, sent=not exceptions.never_connected(error))
+    return failure, report
+
+
+def failure_of(report: ErrorReport) -> Failure:
+    known = [word for word in report.words if word in _CODES]
+    # A specific code wins over a general one, such as `rate_limit_error` beside a spending limit.
+    code = min(known, key=lambda word: _CODES[word] is Cause.TRANSIENT, default=None)
     return Failure(
-        retryable=True, code="timeout", own_deadline=own, sent=not _never_connected(error)
+        cause=_cause(report, None if code is None else _CODES[code]),
+        status=report.status,
+        code=code or (_GENERIC if _GENERIC in report.words else None),
+        retry_after=report.wait.seconds,
+        unreadable_wait=report.wait.is_unreadable,
     )
 
 
-def _never_connected(error: BaseException) -> bool:
-    """Each layer above the HTTP client wraps its time-out in one of its own."""
-    cause: BaseException | None = error
-    for _ in range(_MOST_WRAPPERS):
-        if type(cause).__name__ in ("ConnectTimeout", "PoolTimeout"):
-            return True
-        cause = cause.__cause__ if cause is not None else None
-    return False
-
-
-def known_failure(code: object) -> ProviderError:
-    """For a failure that a provider reports inside an ordinary reply."""
-    return ProviderError(code=str(code) if str(code) in _KNOWN else "unknown")
-
-
-def is_transient(code: str) -> bool:
-    return _failure(None, code, _NO_WAIT).retryable
-
-
-def _from_sdk(error: BaseException, now: float) -> Failure:
-    status = getattr(error, "status_code", None)
-    # These come from the error's body, so only the ones that we know may reach the ledger.
-    words = [
-        str(getattr(error, name, None))
-        for name in ("code", "provider_error_code", "type", "provider_error_type")
-    ]
-    if status is None and len(words[0]) == 3 and words[0].isdecimal():
-        status = int(words[0])  # inside a stream, some gateways give the status as the code
-    code = next((word for word in words if word in _KNOWN), None)
-    headers: Mapping[str, str] = getattr(getattr(error, "response", error), "headers", None) or {}
-    milliseconds = _wait(headers.get("retry-after-ms"), now).seconds
-    if milliseconds is None:
-        return _failure(status, code, _wait(headers.get("retry-after"), now))
-    return _failure(status, code, _Wait(milliseconds / 1000))
-
-
-def _failure(status: object, code: str | None, wait: _Wait, bare: bool = False) -> Failure:
-    status = int(status) if isinstance(status, int) and 100 <= status <= 599 else None
-    word = (code or "").lower()
-    out_of_funds = status == 402 or word in _OUT_OF_FUNDS
-    if status is None or status < 400:
-        transient = bare or word in _TRANSIENT
-    else:
-        final = word in _FINAL and word != "invalid_request_error"  # a type that some put on all
-        transient = (status in (408, 429) or status >= 500) and not final
-    return Failure(
-        retryable=transient or out_of_funds,
-        status=status,
-        code=code,
-        retry_after=wait.seconds,
-        unreadable_wait=wait.is_unreadable,
-        out_of_funds=out_of_funds,
-    )
-
-
-def _wait(retry_after: object, now: float) -> _Wait:
-    if retry_after is None:
-        return _NO_WAIT
-    try:
-        date = parsedate_tz(str(retry_after))
-        seconds = max(0, mktime_tz(date) - now) if date else float(str(retry_after))
-    except (ValueError, OverflowError):
-        return _UNREADABLE
-    return _Wait(seconds) if 0 <= seconds < math.inf else _UNREADABLE
+def _cause(report: ErrorReport, by_code: Cause | None) -> Cause:
+    status, message = report.status or 0, report.message
+    # An error that points at a part of the request may quote the caller's own text.
+    is_about_request = any(name != "model" for name in report.parameters)
+    is_about_request = is_about_request or _FIELD_PATH.match(message) is not None
+    if status == 402 and report.wait.seconds is None:
+        return Cause.OUT_OF_FUNDS
+    if not is_about_request and _OUT_OF_FUNDS.search(message):
+        return Cause.OUT_OF_FUNDS
+    if by_code not in (None, Cause.TRANSIENT):
+        assert by_code is not None
+        return by_code
+    if status != 429 and by_code is None and _OVERFLOW.search(message):
+        return Cause.OVERFLOW
+    if status in (402, 408, 409, 429, 498) or status >= 500 or report.should_retry:
+        return Cause.TRANSIENT
+    is_vague = status >= 400 and not _ALSO_ON_BAD_REQUESTS.isdisjoint(report.words)
+    if by_code is Cause.TRANSIENT and status not in (401, 403, 404) and not is_vague:
+        return Cause.TRANSIENT
+    if not is_about_request and _NO_SUCH_MODEL.search(message):
+        return Cause.ROUTE
+    if status in (404, 410) and not is_about_request:
+        if "no endpoints found" in message.lower():  # OpenRouter has none for this kind of request
+            return Cause.UNSUITED
+        return Cause.REQUEST if _REFERENCE.search(message) else Cause.ROUTE
+    if status in (400, 422) and rejections.is_rejection(report):
+        return Cause.UNSUITED
+    return Cause.REQUEST

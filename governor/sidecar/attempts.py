@@ -14,6 +14,7 @@ class Left(BaseException):
 
 def view(attempt: Attempt) -> dict[str, Any]:
     provider, model = split_route(attempt.route)
+    limits = attempt.time_limits
     return {
         "request_id": attempt.request_id,
         "index": attempt.index,
@@ -21,6 +22,8 @@ def view(attempt: Attempt) -> dict[str, Any]:
         "model": model,
         "max_output_tokens": attempt.max_output_tokens,
         "finalize": attempt.finalize,
+        "first_output_seconds": limits.first_output,
+        "idle_seconds": limits.idle,
     }
 
 
@@ -36,7 +39,10 @@ def conclude(attempt: Attempt, ending: wire.Settle) -> None:
         return attempt.abandon(sent=False)
     note(attempt, ending)
     if fault := ending.failure:
-        raise ProviderError(fault.status, code=fault.code, retry_after=fault.retry_after)
+        attempt.client_retries = fault.retries
+        raise ProviderError(
+            fault.status, code=fault.code, retry_after=fault.retry_after, body=fault.body
+        )
     if ending.cancelled:
         raise Left
     return attempt.report(None, finish=ending.finish)

@@ -31,6 +31,7 @@ class Reply:
     tool: str | None = None  # call this tool instead of answering
     arguments: Mapping[str, Any] = field(factory=dict)  # of that call
     usage: Mapping[str, Any] | bool = True  # False leaves it out, and a mapping is sent as it is
+    body: str | None = None  # send this as it is, such as a recorded reply or stream
     fault: Literal["error", "close", "drop", "hang"] | None = None
     """An error event, a clean but early end, a broken connection, or silence."""
     fault_after: int = 0  # output tokens of a stream that come before the fault

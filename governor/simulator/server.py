@@ -16,7 +16,13 @@ from .script import Call, Json, Reply
 Behaviour = Reply | Callable[[dict[str, Any]], Reply]
 
 _POLL_SECONDS = 0.01
-_PROTOCOLS = {"completions": chat, "responses": responses, "messages": messages}
+_JSON = "application/json"
+_PROTOCOLS = {
+    "completions": chat,
+    "responses": responses,
+    "compact": responses,
+    "messages": messages,
+}
 
 
 class Simulator:
@@ -124,7 +130,10 @@ class _Handler(BaseHTTPRequestHandler):
             pass
         if reply.delay:
             stopping.wait(reply.delay)
-        if reply.status != 200:
+        if reply.body is not None:
+            is_stream = call.body.get("stream") and reply.status == 200
+            self._send_text(reply, reply.body, "text/event-stream" if is_stream else _JSON)
+        elif reply.status != 200:
             self._send(reply, self._speech.error(reply))
         elif call.body.get("stream"):
             self._stream(call, reply)
@@ -140,8 +149,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _send(self, reply: Reply, document: Json) -> None:
-        body = json.dumps(document).encode()
-        self._begin(reply, {"content-type": "application/json", "content-length": str(len(body))})
+        self._send_text(reply, json.dumps(document), _JSON)
+
+    def _send_text(self, reply: Reply, text: str, kind: str) -> None:
+        body = text.encode()
+        self._begin(reply, {"content-type": kind, "content-length": str(len(body))})
         self.wfile.write(body)
 
     def _stream(self, call: Call, reply: Reply) -> None:

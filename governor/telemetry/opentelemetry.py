@@ -6,6 +6,10 @@ from ..actors.runtime.events import Subscription
 from ..protocol.config.routes import split_route
 from ..protocol.events import UsageEvent
 
+# The conventions' own: 1 to 67,108,864 tokens, and 0.01 to 81.92 seconds.
+_TOKEN_BUCKETS = [4**power for power in range(14)]
+_SECOND_BUCKETS = [2**power / 100 for power in range(14)]
+
 
 async def export(
     events: Subscription,
@@ -14,8 +18,12 @@ async def export(
 ) -> None:
     tracer = trace.get_tracer("llm_governor", tracer_provider=tracer_provider)
     meter = metrics.get_meter("llm_governor", meter_provider=meter_provider)
-    tokens = meter.create_histogram("gen_ai.client.token.usage", "{token}")
-    duration = meter.create_histogram("gen_ai.client.operation.duration", "s")
+    tokens = meter.create_histogram(
+        "gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS
+    )
+    duration = meter.create_histogram(
+        "gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECOND_BUCKETS
+    )
     with events:
         async for event in events:
             if not isinstance(event, UsageEvent) or event.bill.latency_ms is None:

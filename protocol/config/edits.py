@@ -14,7 +14,7 @@ from attrs import evolve
 from ..errors import Code, GovernorError
 from . import schema
 from .catalogue import Catalogue
-from .policy import ModelPolicy, Policy, Rules, UserPolicy, Weights, route_name
+from .policy import ModelPolicy, Policy, Rules, UserPolicy, route_name
 from .schema import Place
 
 T = TypeVar("T")
@@ -33,12 +33,9 @@ def document(entry: object) -> Any:
     if keys.get("allow") == []:
         keys["allow"] = "none"
     if isinstance(entry, ModelPolicy | UserPolicy):  # these are many, so they are kept short
-        keys |= {name: None for name in ("groups", "rate_limits") if not keys.get(name)}
-        keys["weights"] = (
-            keys["weights"]
-            if isinstance(entry, ModelPolicy) and entry.weights != Weights()
-            else None
-        )
+        blank = type(entry)()
+        sections = {"groups", "rate_limits", "weights", "timeouts", "parameters"} & keys.keys()
+        keys |= {name: None for name in sections if getattr(entry, name) == getattr(blank, name)}
     return {name: value for name, value in keys.items() if value is not None}
 
 

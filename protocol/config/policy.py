@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from attrs import astuple, field, frozen
+from attrs import Factory, astuple, field, frozen
 
 from ..quota.periods import Day
 from ..quota.prices import MAX_LIMIT_CREDITS, PPM, TokenWeights, scaled
@@ -81,6 +81,7 @@ class Credits:
     alert_percents: tuple[int, ...] = setting(schema.list_of(whole(1, 1000)), (80, 100))
     hold_tokens: int = setting(_token_count, 32_768)
     max_wait_ms: int = setting(whole(0, _DAY * 1000), 30_000)
+    missing_usage: Literal["estimate", "free"] = setting(choice("estimate", "free"), "estimate")
 
 
 @frozen
@@ -173,10 +174,29 @@ class Fallback:
     same_route_retries: int = setting(whole(0, 99), 0)
     backoff_ms: int = setting(whole(0, 600_000), 250)
     max_backoff_ms: int = setting(whole(0, 600_000), 8_000)
+    on_context_overflow: bool = setting(switch, False)
 
     def applies_to(self, mode: Mode) -> bool:
         """Whether a request in this mode may go on to another route."""
         return mode != "manual" if self.enabled is None else self.enabled
+
+
+@frozen
+class Timeouts:
+    """0 is no limit. Unset, a model's are the general ones."""
+
+    first_output_ms: int | None = setting(whole(0, _DAY * 1000))
+    idle_ms: int | None = setting(whole(0, _DAY * 1000))
+
+
+@frozen
+class Parameters:
+    """What a model's server does not take, beyond what the governor knows or learns."""
+
+    drop: tuple[str, ...] = setting(schema.list_of(schema.identifier), ())
+    rename: Mapping[str, str] = setting(
+        schema.table(schema.identifier, schema.identifier), Factory(dict)
+    )
 
 
 @frozen
@@ -206,6 +226,7 @@ class Rules:
     auto: Auto = subsection(Auto)
     fallback: Fallback = subsection(Fallback)
     breaker: Breaker = subsection(Breaker)
+    timeouts: Timeouts = subsection(Timeouts)
     retention: Retention = subsection(Retention)
     rate_limits: RateLimits = subsection(RateLimits)  # for each user
     everyone: Budget = subsection(Budget)
@@ -232,6 +253,9 @@ class ModelPolicy:
     max_output_tokens: int | None = setting(_token_count)
     weights: Weights = setting(schema.section(Weights), Weights())
     rate_limits: RateLimits = setting(schema.section(RateLimits), RateLimits())
+    same_as: str | None = setting(route_name)  # the route whose model this is, under another name
+    timeouts: Timeouts = setting(schema.section(Timeouts), Timeouts())
+    parameters: Parameters = setting(schema.section(Parameters), Parameters())
 
     @property
     def ppm(self) -> int:

@@ -24,3 +24,6 @@ CREATE TABLE set_aside_charges (
 ) WITHOUT ROWID;
 
 CREATE INDEX indeterminate_usage ON usage_events (day) WHERE state = 'indeterminate';
+
+-- How the request was changed to fit its route, by name and between commas.
+ALTER TABLE usage_events ADD COLUMN adaptations TEXT;

@@ -17,7 +17,7 @@ _FROM_DECISION = (
 _FROM_BILL = (
     "state, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens,"
     " credit_nanos, usage_missing, estimated, attempt_origin, finish_kind, error_code,"
-    " http_status, latency_ms, first_output_ms, baseline_nanos"
+    " http_status, latency_ms, first_output_ms, baseline_nanos, adaptations"
 )
 
 
@@ -39,6 +39,7 @@ def _row(charge: Charge) -> list[object]:
         bill.latency_ms,
         bill.first_output_ms,
         bill.baseline_nanos,
+        ",".join(bill.adaptations) or None,
     ]
 
 

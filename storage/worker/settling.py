@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...protocol.quota.holds import Hold
 from ...protocol.quota.tally import Tally
-from ...protocol.records import Charge
+from ...protocol.records import Bill, Charge
+from ...protocol.values import Usage
 from ..backends.sql import Db
 from ..frames import Admission
 from ..tables import affinity, decisions, holds, set_aside, tasks, usage
@@ -70,3 +71,11 @@ def _corrects(charge: Charge, row: Charged) -> bool:
 def _store_decision_again(db: Db, admission: Admission) -> None:
     if not decisions.stored_hashes(db, [admission.key]):
         decisions.insert(db, [admission.row], [admission.candidate_set])
+
+
+def without_estimate(ending: Ending) -> Ending:
+    """For `missing_usage: free`, under which an attempt whose process died costs nothing."""
+    if ending.charge.bill.state != "indeterminate":
+        return ending
+    bill = Bill("indeterminate", Usage(), usage_missing=True)
+    return evolve(ending, charge=evolve(ending.charge, bill=bill))

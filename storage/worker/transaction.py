@@ -73,6 +73,8 @@ def apply(
 
     loaded = balances.load_tally(db, limits)
     tally = Tally(balances=dict(loaded.balances), rates=dict(loaded.rates))
+    if policy.rules.credits.missing_usage == "free":
+        endings = [settling.without_estimate(ending) for ending in endings]
     lost = settling.settle(db, endings, tally, batch.now) if endings else 0
     alerts = earlier.alerts + _raise_alerts(db, endings, tally, policy, batch.now)
     verdicts: list[Verdict] = []

@@ -2,15 +2,14 @@
 
 import json
 import traceback
-from contextlib import aclosing, asynccontextmanager
-from functools import partial
+from contextlib import aclosing
 
 import anyio
 import pytest
-from support import MODELS, config, refused, sdk_warnings, until
-from support.adapters import DRIVERS, BlockingSdk, Sdk
+from support import MODELS, refused, sdk_warnings
+from support.adapters import DRIVERS, Sdk, answer
 
-from llm_governor import GovernorError, blocking
+from llm_governor import GovernorError
 from llm_governor.simulator import Reply
 
 CASES = [(name, "asyncio") for name in DRIVERS]
@@ -22,42 +21,6 @@ pytestmark = [
 ]
 TEXT = "tok " * 20
 either_way = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
-
-
-@pytest.fixture
-def start(name, world, simulator):
-    @asynccontextmanager
-    async def start(budget=0, **sections):
-        kind, protocol = DRIVERS[name]
-        sections = {"routing": {"default": "quality_first"}, **sections}
-        async with world.open(**sections) as governor:
-            session = await governor.session("s", user="ada")
-            await session.task("job", max_tokens=budget).status()
-            if kind is BlockingSdk:
-                with blocking.open_governor(config(**sections), database=world.path) as other:
-                    driver = kind(protocol, simulator.url, other.session("s"))
-                    async with running(driver, governor):
-                        yield driver
-            else:
-                async with running(kind(protocol, simulator.url, session), governor) as driver:
-                    yield driver
-
-    return start
-
-
-@asynccontextmanager
-async def running(driver, governor):
-    driver.until = partial(until, governor)
-    try:
-        yield driver
-    finally:
-        await driver.close()
-
-
-async def answer(driver, streamed):
-    if not streamed:
-        return await driver.ask("hello")
-    return "".join([piece async for piece in driver.stream("hello")])
 
 
 @either_way
@@ -74,13 +37,15 @@ async def test_usage_is_in_disjoint_buckets(start, world, simulator, streamed):
 
 @either_way
 @pytest.mark.filterwarnings("ignore:Failed to extract usage")
-async def test_missing_usage_is_told_from_zero(name, start, world, simulator, streamed):
+async def test_missing_usage_is_estimated(name, start, world, simulator, streamed):
     # Anthropic's own types require the object, so there it is the counts that are missing.
     empty = {"input_tokens": None, "output_tokens": None} if "anthropic" in name else False
     simulator.default = Reply(usage=empty)
     async with start() as driver:
         await answer(driver, streamed)
-    assert [(row["usage_missing"], row["credit_nanos"]) for row in world.usage()] == [(1, 0)]
+    (row,) = world.usage()
+    assert (row["usage_missing"], row["estimated"], row["output_tokens"]) == (1, 1, 20)
+    assert row["input_tokens"] > 0
 
 
 @either_way
@@ -98,7 +63,7 @@ async def test_nothing_beneath_retries_and_no_words_leak(start, simulator, strea
     async with start() as driver:
         with refused("FALLBACK_EXHAUSTED") as caught:
             await answer(driver, streamed)
-    assert simulator.models_called == ["a", "b"]
+    assert simulator.models_called == ["a", "b", "b"]  # as many calls as the bare client makes
     assert "MARKER" not in "".join(traceback.format_exception(caught.value))
 
 

@@ -10,7 +10,7 @@ import pydantic
 import pytest
 from langchain.agents import create_agent
 from langchain_core.callbacks import UsageMetadataCallbackHandler
-from langchain_openai import ChatOpenAI
+from langchain_core.language_models import FakeListChatModel
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.models.fallback import FallbackModel
@@ -104,6 +104,9 @@ async def test_langchain_structured_output_and_what_it_refuses(world, simulator,
     class Nothing(pydantic.BaseModel):
         pass
 
+    class Retrying(FakeListChatModel):
+        max_retries: int = 2
+
     simulator.default = Reply(tool="Nothing")
     async with world.open() as g, driving(LangChain, protocol, simulator, g) as driver:
         twice = langchain.govern(g, dict.fromkeys(driver.models, driver.model))
@@ -113,7 +116,7 @@ async def test_langchain_structured_output_and_what_it_refuses(world, simulator,
         with pytest.raises(ValueError, match="cannot set model"):
             await driver.model.ainvoke("hello", model="dear")
         with refused("RECOVERY_OWNER_CONFLICT", "max_retries=0"):
-            langchain.govern(g, {"p:a": ChatOpenAI(api_key="none", base_url=simulator.url)})
+            langchain.govern(g, {"p:a": Retrying(responses=[])})
     assert len(world.usage()) == len(simulator.calls) == 1
 
 
@@ -123,9 +126,8 @@ async def test_signed_reasoning_stays_with_its_provider(world, simulator, kind):
     simulator.once("b", Reply(tool="look", signature="signed"))
     async with world.open(**FIRST) as g, driving(kind, "anthropic", simulator, g) as driver:
         simulator.once("b", Reply(status=503))
-        with refused("FALLBACK_EXHAUSTED"):
-            await driver.use_tools("hello")
-    assert simulator.models_called == ["a", "b", "b"]
+        await driver.use_tools("hello")
+    assert simulator.models_called == ["a", "b", "b", "b"]
 
 
 async def test_the_agents_sdk_keeps_its_totals_and_may_not_retry(world, simulator):
@@ -166,9 +168,8 @@ async def test_a_reply_that_langchain_cannot_parse_is_charged(world, simulator, 
         with pytest.raises(ValueError, match="expected ident"):
             await ask()
     (row,) = world.usage()
-    assert (
-        row["estimated"] if streamed else (row["input_tokens"], row["output_tokens"]) == (500, 90)
-    )
+    assert row["estimated"] or (row["input_tokens"], row["output_tokens"]) == (500, 90)
+    assert streamed or not row["estimated"]
 
 
 async def test_no_setting_changes_a_call_after_its_decision(world, simulator):
@@ -219,7 +220,7 @@ async def test_a_pydantic_ai_model_keeps_its_own_settings(world, simulator):
         }
         await Agent(capabilities=[pydantic_ai.govern(g, models, model="q:b")]).run("hello")
     body = simulator.calls[0].body
-    assert (body["max_completion_tokens"], "secret" in body) == (50, False)
+    assert (body["max_tokens"], "secret" in body) == (50, False)
 
 
 async def test_a_langchain_model_keeps_its_own_limit_and_tools(world, simulator):
@@ -229,8 +230,8 @@ async def test_a_langchain_model_keeps_its_own_limit_and_tools(world, simulator)
         driving(LangChain, "anthropic", simulator, governor) as driver,
     ):
         await driver.model.bind_tools([search]).ainvoke("hello")
-        with pytest.raises(ValueError, match="json_mode"):
-            driver.model.with_structured_output({"title": "x"}, method="json_mode")
+        with pytest.raises(ValueError, match="method"):
+            driver.model.with_structured_output({"title": "x"}, method="guesswork")
     assert [(c.body["max_tokens"], c.body["tools"]) for c in simulator.calls] == [(999, [search])]
 
 

@@ -76,9 +76,9 @@ async def test_usage_lands_in_disjoint_buckets(world, simulator, sdk, stream):
             (70, 30, 0, 1, 0),
         ),
         (usage(100, 1, 101, prompt_tokens_details={"cache_write_tokens": 40}), (60, 0, 40, 1, 0)),
-        (usage(0, 0, 0), (0, 0, 0, 0, 0)),
-        (usage("many", 1, 1), (0, 0, 0, 0, 1)),
-        (False, (0, 0, 0, 0, 1)),
+        (usage("many", 20, 30), (10, 0, 0, 20, 0)),
+        (usage(0, 0, 0), (6, 0, 0, 20, 0)),  # these two are estimates
+        (False, (6, 0, 0, 20, 1)),
     ]
     simulator.once("a", *(Reply(usage=sent) for sent, _ in cases))
     async with world.open(credits={"default_monthly_credits": 1000}) as governor:
@@ -191,13 +191,15 @@ async def test_a_stream_cut_short_after_output_is_not_retried(world, simulator, 
     assert (seen, simulator.models_called) == (pieces, ["a"])
 
 
-async def test_the_sdk_does_not_retry_and_the_providers_words_stay_out(world, simulator, sdk):
+async def test_the_governor_makes_the_sdks_retries_and_the_providers_words_stay_out(
+    world, simulator, sdk
+):
     marker = "MARK" + "ER"
     simulator.default = Reply(status=500, message=marker, code=marker)
     async with world.open() as governor:
         with refused("FALLBACK_EXHAUSTED", "500") as caught:
             await ask(await chat(governor, sdk), False)
-    assert (simulator.models_called, sdk.max_retries) == (["a", "b"], 2)
+    assert (simulator.models_called, sdk.max_retries) == (["a", "b", "b"], 2)
     assert marker not in "".join(traceback.format_exception(caught.value))
     assert marker.encode() not in world.path.read_bytes()
 
@@ -241,7 +243,7 @@ async def test_a_callers_own_time_out_does_not_open_the_route(world, simulator, 
 
 
 async def test_a_callers_own_time_out_is_charged_only_once_it_was_connected(world, simulator, sdk):
-    simulator.default = Reply(fault="hang")
+    simulator.default, sdk.max_retries = Reply(fault="hang"), 0
     async with world.open() as governor:
         with pytest.raises(openai.APITimeoutError):
             timeout = httpx2.Timeout(30, read=0.05)

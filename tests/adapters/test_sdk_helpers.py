@@ -105,10 +105,9 @@ async def test_a_tied_request_stays_with_its_provider_across_a_restart(
         client, messages = await governed(governor, sdk, claude)
         await follow_up()
         simulator.once("b", Reply(status=503))
-        with refused("FALLBACK_EXHAUSTED"):
-            await follow_up()
+        await follow_up()
         assert "MARKER" not in "".join(world.everything_stored())
-    assert simulator.models_called == ["a", "b", "b", "b"]
+    assert simulator.models_called == ["a", "b", "b", "b", "b"]
 
 
 async def test_a_tie_of_unknown_origin_needs_its_route_named(world, simulator, sdk, claude):
@@ -119,16 +118,15 @@ async def test_a_tie_of_unknown_origin_needs_its_route_named(world, simulator, s
             await client.responses.create(**ask)
         await govern(await governor.session("s"), {"q": sdk}).responses.create(**ask)
         simulator.once("b", Reply(status=503))
-        with refused("FALLBACK_EXHAUSTED"):
-            await client.responses.create(**ask, model="q:b")
-    assert simulator.models_called == ["b", "b"]
+        await client.responses.create(**ask, model="q:b")
+    assert simulator.models_called == ["b", "b", "b"]
 
 
 async def test_what_cannot_be_metered_is_refused(world, simulator, sdk, claude):
     async with world.open() as governor:
         client, messages = await governed(governor, sdk, claude)
         with pytest.raises(ValueError, match="background"):
-            await client.responses.create(input="hi", background=True)
+            await client.responses.create(input="hi", extra_body={"background": True})
         with pytest.raises(ValueError, match="new reply"):
             async with client.responses.stream(response_id="resp_1", model=openai.omit):
                 pass

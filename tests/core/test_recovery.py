@@ -38,7 +38,8 @@ async def test_a_transient_failure_falls_back(world, error):
 @pytest.mark.parametrize(
     "error",
     [
-        *(ProviderError(status) for status in (400, 401, 403, 404)),
+        *(ProviderError(status) for status in (400, 401, 403)),
+        ProviderError(404, body="No such file"),
         ProviderError(500, code="context_length_exceeded"),
         ProviderError(code="content_filter"),
         ProviderError(code="never_seen"),

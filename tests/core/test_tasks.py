@@ -44,8 +44,8 @@ async def test_the_clock_starts_with_the_first_turn(world):
         assert (await task.status()).seconds == 60
 
 
-async def test_estimated_counts_count_and_missing_ones_do_not(world):
-    async with world.open() as governor:
+async def test_estimated_counts_count_and_free_ones_do_not(world):
+    async with world.open(credits={"missing_usage": "free"}) as governor:
         session = await governor.session("s")
         session.task("job", max_tokens=1)
         assert not any([await finalizes(session, usage=None) for _ in range(5)])
@@ -129,7 +129,7 @@ async def test_the_classifiers_spend_cuts_two_tool_rounds_to_one(
     simulator.default = agent
     simulator.always("judge", Reply(text=text, input_tokens=580, usage=case != "missing usage"))
     auto = {"llm_classifier": {"enabled": True, "provider": "p", "model": "judge"}}
-    async with world.open(auto=auto) as governor:
+    async with world.open(auto=auto, credits={"missing_usage": "free"}) as governor:
         session = await governor.session("s")
         completions = govern(session, {"p": sdk}).chat.completions
         if case == "cache hit":

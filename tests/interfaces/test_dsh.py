@@ -249,7 +249,46 @@ def test_installing_twice_keeps_the_users_patches_and_uninstalling_restores_them
     once = file.read_bytes()
     install(home)
     assert file.read_bytes() == once
-    assert len(yaml.compose(once).value) == 5 + (b"id" in (theirs or b""))
+    assert len(yaml.compose(once).value) == 6 + (b"id" in (theirs or b""))
     assert dsh.uninstall(home.path)
     assert (file.read_bytes() if file.exists() else None) == theirs
     assert not dsh.uninstall(home.path)
+
+
+def test_the_retries_that_were_switched_off_are_taken_over(home, world, simulator):
+    install(home, routing={"default": "manual"}, fallback={"backoff_ms": 1})
+    simulator.default = lambda body: Reply(status=500 if len(simulator.calls) < 3 else 200)
+    status, said = home.headless()
+    assert (status, [row["state"] for row in world.usage()]) == (
+        0,
+        ["failed"] * 3 + ["completed"],
+    ), said
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Reply(status=404, code="not_found_error", message="model: gone"),
+        Reply(status=400, code="invalid_request_error", message="Your credit balance is too low"),
+        Reply(fault="hang"),
+    ],
+    ids=["retired", "out of funds", "silent"],
+)
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_routes_own_trouble_falls_back(home, world, simulator, failure, order):
+    first, second = (A, B) if order == "ab" else (B, A)
+    limit = {"first_output_ms": 300} if failure.fault else {}
+    install(home, models={first: {"quality": 95, "timeouts": limit}, second: {"quality": 90}})
+    simulator.always(order[0], failure)
+    status, said = home.headless()
+    assert (status, simulator.models_called) == (0, list(order)), said
+    assert world.usage()[0]["credit_nanos"] == 0
+
+
+def test_web_search_which_cannot_be_billed_is_off(home):
+    install(home)
+    rows = yaml.safe_load((home.path / "cordis.patch.yml").read_text())
+    assert {"id": "web-search-deepseek", "disabled": True} in rows
+    home.rows = [row for row in home.rows if row["id"] not in ("web-search-deepseek", "tool-web")]
+    status, said = home.headless()
+    assert status == 0, said

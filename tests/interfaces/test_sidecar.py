@@ -86,7 +86,7 @@ def test_the_attempt_loop_and_the_admin_service(world, connect):
         assert client.ask("settle", 1, sent=False) is None
         assert client.ask("select", 2, session="s", model="q:b")["manual_route"] == "q:b"
         assert client.ask("task", 2, session="s", scope="job", max_tokens=5)["tokens"] == 0
-        assert client.ask("admin", 2, method="stats")["total"]["credits"] == 1
+        assert client.ask("admin", 2, method="stats")["total"]["credits"] == 3.003  # with estimates
     assert [row["state"] for row in world.usage()] == [
         "failed",
         "completed",

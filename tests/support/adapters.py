@@ -183,7 +183,7 @@ class LangChain:
             make = partial(ChatAnthropic, base_url=url.removesuffix("/v1"), max_tokens=999)
         else:
             make = partial(ChatOpenAI, base_url=url, use_responses_api=protocol == "responses")
-        self.models = {r: make(model=r[-1], api_key="none", max_retries=0) for r in ROUTES}
+        self.models = {r: make(model=r[-1], api_key="none") for r in ROUTES}
         self.model = govern(session, self.models) if session else self.models["p:a"]
 
     async def close(self):
@@ -254,6 +254,12 @@ class OpenAiAgents:
 
     async def use_tools(self, text):
         await self.run(text, tools=[self.agents.function_tool(look)])
+
+
+async def answer(driver, streamed):
+    if not streamed:
+        return await driver.ask("hello")
+    return "".join([piece async for piece in driver.stream("hello")])
 
 
 PROTOCOLS = ("chat", "responses", "anthropic")

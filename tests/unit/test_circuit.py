@@ -6,13 +6,15 @@ from llm_governor.actors.breaker import circuit
 from llm_governor.actors.breaker.circuit import HEALTHY
 from llm_governor.protocol.circuits import PROBE_SECONDS, Passage
 from llm_governor.protocol.config.policy import Breaker
-from llm_governor.protocol.records import Failure
+from llm_governor.protocol.records import Cause, Failure
 
 RULES = Breaker(failure_threshold=2, cooldown_ms=30_000, max_retry_after_ms=100_000)
 
 
 def failed(state=HEALTHY, attempt="a", now=0, **failure):
-    return circuit.failed(state, attempt, Failure(retryable=True, **failure), now, RULES)
+    return circuit.failed(
+        state, attempt, Failure(**{"cause": Cause.TRANSIENT, **failure}), now, RULES
+    )
 
 
 OPEN = failed(failed())
@@ -43,7 +45,7 @@ def test_a_failed_probe_starts_another_rest():
         ({"retry_after": 5}, 5, Passage.BARRED),
         ({"retry_after": 5000}, 100, Passage.BARRED),
         ({"unreadable_wait": True}, 30, Passage.LAST_RESORT),
-        ({"out_of_funds": True}, 300, Passage.LAST_RESORT),
+        ({"cause": Cause.OUT_OF_FUNDS}, 300, Passage.LAST_RESORT),
         ({"retry_after": 0}, None, Passage.FREE),
     ],
 )

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from llm_governor.core.recovery import recover
+from llm_governor.core.recovery import Setback, recover
 from llm_governor.protocol.config.policy import Fallback, Policy, Rules
-from llm_governor.protocol.records import Failure
+from llm_governor.protocol.records import Cause, Failure
 
-DOWN = Failure(retryable=True, status=503)
+DOWN = Failure(cause=Cause.TRANSIENT, status=503)
 
 
 def following(
@@ -19,13 +19,23 @@ def following(
     kind="conversation",
     earlier=None,
     had_output=False,
+    client_retries=0,
+    has_route=True,
     **rules,
 ):
     decision = SimpleNamespace(
-        route_id="p:a", routing_mode=mode, fallback_index=index, usage_kind=kind
+        route_id="p:a", strategy=mode, routing_mode=mode, fallback_index=index, usage_kind=kind
     )
     policy = Policy(rules=Rules(fallback=Fallback(**rules)))
-    return recover(decision, policy, failure, earlier=earlier, had_output=had_output)
+    setback = Setback(
+        decision=decision,
+        policy=policy,
+        failure=failure,
+        earlier=earlier,
+        had_output=had_output,
+        client_retries=client_retries,
+    )
+    return recover(setback, lambda retry: has_route)
 
 
 def test_the_failed_route_is_left_out_of_the_next_attempt():
@@ -34,7 +44,7 @@ def test_the_failed_route_is_left_out_of_the_next_attempt():
 
 
 def test_some_failures_are_the_callers_to_handle():
-    assert following(Failure(retryable=False, status=400)) is None
+    assert following(Failure(cause=Cause.REQUEST, status=400)) is None
     assert following(kind="title") is None
 
 
@@ -67,8 +77,20 @@ def test_the_same_route_is_tried_with_a_growing_wait_and_then_left():
 
 
 @pytest.mark.parametrize(
-    "failure", [{"retry_after": 9}, {"unreadable_wait": True}, {"out_of_funds": True}]
+    "failure", [{"retry_after": 9}, {"unreadable_wait": True}, {"cause": Cause.OUT_OF_FUNDS}]
 )
 def test_a_route_that_will_not_be_back_soon_is_not_waited_for(failure):
-    retry = following(Failure(retryable=True, **failure), same_route_retries=1, max_backoff_ms=8000)
+    failure = Failure(**{"cause": Cause.TRANSIENT, **failure})
+    retry = following(failure, same_route_retries=1, max_backoff_ms=8000)
     assert (retry.same_route, retry.excluded) == (None, {"p:a"})
+
+
+@pytest.mark.parametrize("mode", ["auto", "manual"])
+def test_with_no_other_route_the_clients_own_retries_are_made(mode):
+    alone = {"mode": mode, "client_retries": 2, "has_route": False}
+    first = following(**alone)
+    second = following(index=1, earlier=first, **alone)
+    third = following(index=2, earlier=second, **alone)
+    assert [(each.same_route, each.give_up) for each in (first, second)] == [("p:a", None)] * 2
+    assert 0.375 <= first.delay <= 0.5 < second.delay <= 1
+    assert third is None if mode == "manual" else third.give_up.code == "FALLBACK_EXHAUSTED"

@@ -32,7 +32,8 @@ export class Flight {
     this.attempt = null;
   }
 
-  async *carry(open) {
+  // `retries` are those that DSH would have made by itself.
+  async *carry(open, retries) {
     const meter = new Meter((report) => this.link.tell("progress", this.id, report));
     this.attempt = null;
     try {
@@ -46,6 +47,7 @@ export class Flight {
       throw error;
     } finally {
       this.usage = meter.report.usage;
+      if (meter.ending.failure) meter.ending.failure.retries = retries;
       this.#settle(meter.settlement);
       // After a failure, the answer may wait for a back-off or for quota. The error hook waits.
       if (!meter.ending.failure) await this.outcome;

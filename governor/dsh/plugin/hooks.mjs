@@ -2,9 +2,11 @@
 import { randomUUID } from "node:crypto";
 import { ADMITTED } from "./callbacks.mjs";
 import { Flight } from "./flight.mjs";
+import { hasTimeLimit, withinTimeLimits } from "./patience.mjs";
 import { Refusal } from "./sidecar.mjs";
 
 const HALF_PROMPT = 4_000; // the classifiers read no more
+const ENDLESS_RETRIES = 99; // stands for the policy `always`
 const routeOf = ({ provider, model }) => `${provider}:${model}`;
 const hasImage = ({ type, content }) =>
   type === "image" || (Array.isArray(content) && content.some(hasImage));
@@ -149,6 +151,11 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
     }
   });
 
+  function retriesOf(provider) {
+    if (!ctx.llm.listProviders().some(({ id }) => id === provider)) return 0;
+    return ctx.llm.providerRetryPolicy(provider).maxRetries ?? ENDLESS_RETRIES;
+  }
+
   // Titles, compaction and anything else that skips `agent/request`.
   async function admitAside(options) {
     const link = await current();
@@ -193,7 +200,15 @@ export function installHooks(ctx, dsh, sidecar, states, config) {
       ...(lowered && { maxTokens: max_output_tokens }),
       purpose: ADMITTED,
     };
-    yield* flight.carry(finalize || lowered ? () => ctx.llm.stream(changed) : next);
+    const { attempt } = flight;
+    const openWith = (stop) =>
+      ctx.llm.stream({
+        ...changed,
+        signal: AbortSignal.any([stop, options.signal].filter(Boolean)),
+      });
+    let openStream = finalize || lowered ? openWith : next;
+    if (hasTimeLimit(attempt)) openStream = () => withinTimeLimits(attempt, openWith);
+    yield* flight.carry(openStream, retriesOf(options.provider));
     // What the last call read. Adding what is new could refuse a context that DSH would compact.
     const { usage } = flight;
     if (isStep && usage)

@@ -16,12 +16,17 @@ const FAULTS = {
   CONTEXT_WINDOW_EXCEEDED: [null, "context_length_exceeded"],
 };
 
-function fault({ code, message, status, providerRetryAfterMs } = {}) {
+const MAX_MESSAGE = 8_000;
+
+function fault({ code, message = "", status, providerRetryAfterMs } = {}) {
+  // That adapter's message begins with the status, and goes on with the provider's error.
+  const [, stated, words] = /^(?:([45]\d\d):? )?(.*)$/s.exec(message.slice(0, MAX_MESSAGE));
   const [usual, word] = FAULTS[code] ?? [null, "unknown"];
   // DSH also says QUOTA for a 429 that only mentions the word.
   const broke = code === "QUOTA" && /insufficient[_ ](quota|balance)/i.test(message);
   return {
-    status: status ?? usual,
+    status: status ?? (stated ? Number(stated) : usual),
+    body: words,
     code: broke ? "insufficient_quota" : word,
     retry_after: providerRetryAfterMs === undefined ? null : providerRetryAfterMs / 1000,
   };

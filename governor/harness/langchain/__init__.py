@@ -7,7 +7,6 @@ directly.
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NoReturn
 
 from .. import needing
@@ -23,17 +22,20 @@ from ...core.attempt import Attempt
 from ...core.governor import Governor
 from ...core.request import Request
 from ...core.session import Session
-from ...protocol.errors import rival_owner
-from ..callers import Caller, Callers, by_route, lower
-from ..messages import Conversation, check_extra_body, field
+from ...providers.conversation import Conversation, check_extra_body
+from ...providers.fields import field
+from ..callers import Caller, Callers, by_route
 from ..streaming.asynchronous import AsyncStream
 from ..streaming.relay import Source
-from .model_call import ModelCall
-from .replies import ChunkReader, read_result, read_stream_error, reading_errors, response_id
+from .caching import as_chat_anthropic
+from .middleware import refuse_ungoverned_fallback
+from .model_call import LIMIT_KEYS, ModelCall, streaming_disabled
+from .models import NAME_FIELDS, RealModel
+from .replies import response_id
+from .structured import ROUTE_KEY, structured
 
 __all__ = ["GovernedChatModel", "govern"]
 
-_LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _GOVERNED_KEYS = {"model", "model_name", "background"}
 
 
@@ -45,22 +47,26 @@ def govern(
     The user is the runtime context's `user_id`, or else the config's. The session is its
     `thread_id`. `model` is a route or "auto", or None for the session's selection.
     """
-    ready = {}
+    callers, ready = Callers(governor), {}
     for route, each in by_route(models).items():
-        if isinstance(each, GovernedChatModel):  # unwrapped, so that it is billed once
-            each = each.models[route]
-        if not isinstance(each, BaseChatModel):
-            raise TypeError(f"give {route} a plain chat model, and bind to the governed one")
-        check_extra_body(getattr(each, "extra_body", None))
-        if getattr(each, "max_retries", 0) != 0:
-            raise rival_owner(f"the model for {route} (construct it with max_retries=0)")
-        if not getattr(each, "stream_usage", True):
-            each = each.model_copy(update={"stream_usage": True})
-        ready[route] = each
-    unstreamed: Any = next(filter(None, (each.disable_streaming for each in ready.values())), False)
-    return GovernedChatModel(
-        callers=Callers(governor), models=ready, choice=model, disable_streaming=unstreamed
+        # One that is governed already is unwrapped, so that it is billed once.
+        real = (
+            each.models[route] if isinstance(each, GovernedChatModel) else RealModel.of(route, each)
+        )
+        callers.check_model(route, *map(vars(real.model).get, NAME_FIELDS))
+        ready[route] = real
+    bare = [real.model for real in ready.values()]
+    callbacks: list[Any] = [each.callbacks or () for each in bare]  # each a list, or a manager
+    handlers = {id(one): one for some in callbacks for one in getattr(some, "handlers", some)}
+    governed = GovernedChatModel(
+        callers=callers,
+        models=ready,
+        choice=model,
+        disable_streaming=next(filter(None, map(streaming_disabled, bare)), False),
+        cache=next((each.cache for each in bare if each.cache is not None), None),
+        callbacks=list(handlers.values()) or None,
     )
+    return as_chat_anthropic(governed, bare)
 
 
 def _caller(config: RunnableConfig | None) -> Caller:
@@ -79,7 +85,7 @@ class GovernedChatModel(BaseChatModel):
     """A chat model whose every call goes through the attempt loop. Get one from `govern`."""
 
     callers: Callers
-    models: dict[str, BaseChatModel]
+    models: dict[str, RealModel]
     choice: str | None
 
     @property
@@ -92,12 +98,18 @@ class GovernedChatModel(BaseChatModel):
         return self.bind(tools=schemas, tool_options={**options, "tools": list(tools)})
 
     def with_structured_output(self, schema: Any = None, **options: Any) -> Runnable[Any, Any]:
-        """As LangChain's own, always by a forced tool call."""
-        if options.get("method") == "json_mode":
-            raise ValueError(
-                "a governed model gives structured output by a tool call, not json_mode"
-            )
-        return super().with_structured_output(schema, **options)
+        """By a forced tool call, unless `method` names another of the real models' ways."""
+        if options.get("method") in (None, "function_calling"):
+            return BaseChatModel.with_structured_output(self, schema, **options)
+        bare = {route: real.model for route, real in self.models.items()}
+        return structured(self, bare, schema, **options)
+
+    def _get_llm_string(self, stop: list[str] | None = None, **options: Any) -> str:
+        """The cache's key. Who calls matters only if the session chooses the model."""
+        if self.choice is not None:
+            options.pop("caller", None)
+        keys = (real.model._get_llm_string(stop, **options) for real in self.models.values())
+        return "\n".join((str(self.choice), *keys))
 
     # LangChain does not give `_agenerate` and `_astream` the config, so these pass on its caller.
 
@@ -105,6 +117,7 @@ class GovernedChatModel(BaseChatModel):
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Any:
         """As LangChain's own. `config` names the user and the session."""
+        refuse_ungoverned_fallback(GovernedChatModel)
         return await super().ainvoke(input, config, **{"caller": _caller(config), **options})
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
@@ -127,38 +140,30 @@ class GovernedChatModel(BaseChatModel):
         session = await self.callers.session(options.pop("caller", None) or _caller(None))
         conversation = Conversation(messages, options.get("tools"))
         tie = options.get("previous_response_id") or conversation.tie
-        if any(getattr(each, "use_previous_response_id", False) for each in self.models.values()):
+        if any(
+            getattr(each.model, "use_previous_response_id", False) for each in self.models.values()
+        ):
             tie = next(filter(None, map(response_id, reversed(messages))), tie)
         return session.request(
             conversation.prompt,
             model=self.choice,
-            max_output_tokens=next(filter(None, map(options.get, _LIMIT_KEYS)), None),
+            max_output_tokens=next(filter(None, map(options.get, LIMIT_KEYS)), None),
             providers=self.models,
             tied_to=tie,
         )
 
-    def _prepare(self, attempt: Attempt, options: dict[str, Any]) -> ModelCall:
-        model, options = self.models[attempt.route], dict(options)
-        binding, tools = dict(options.pop("tool_options", {})), options.pop("tools", None)
-        tools = binding.pop("tools", tools)
-        binding.pop("ls_structured_output_format", None)
-        attempt.own_timeout = options.get("timeout") is not None
-        if tools:
-            # A forced tool is how structured output is asked for, so it is the last answer.
-            if attempt.finalize and binding.get("tool_choice") in (None, "auto"):
-                anthropic = "anthropic" in model.asdict()["_type"]
-                binding["tool_choice"] = {"type": "none"} if anthropic else "none"
-            bound: Any = model.bind_tools(tools, **binding)
-            options |= bound.kwargs
-        else:
-            options |= {name: value for name, value in binding.items() if name != "tool_choice"}
-        if attempt.max_output_tokens is not None:
-            given = [name for name in _LIMIT_KEYS if name in options]
-            own = None if given else next(filter(None, map(vars(model).get, _LIMIT_KEYS)), None)
-            options |= dict.fromkeys(
-                given or _LIMIT_KEYS[:1], lower(attempt.max_output_tokens, own)
-            )
-        return ModelCall(model, options)
+    def _is_patient(self, options: dict[str, Any]) -> bool:
+        has_timeout = any(real.has_timeout for real in self.models.values())
+        return has_timeout or options.get("timeout") is not None
+
+    async def _wait_for_rate_limiter(self, attempt: Attempt) -> None:
+        """The real model's own, which its public methods would have asked."""
+        if (limiter := self.models[attempt.route].model.rate_limiter) is not None:
+            try:
+                await limiter.aacquire(blocking=True)
+            except BaseException:
+                attempt.abandon(sent=False)
+                raise
 
     async def _agenerate(
         self,
@@ -169,10 +174,11 @@ class GovernedChatModel(BaseChatModel):
     ) -> ChatResult:
         async for attempt in await self._request(messages, options):
             async with attempt:
-                call = self._prepare(attempt, options)
-                with reading_errors(attempt):
-                    result = await call.generate(messages, stop)
-                read_result(attempt, result)
+                await self._wait_for_rate_limiter(attempt)
+                call = ModelCall(attempt, self.models[attempt.route], messages, stop, options)
+                result = await call.generate(is_patient=self._is_patient(options))
+        if "options_by_route" in options:
+            result.generations[0].message.response_metadata[ROUTE_KEY] = attempt.route
         return result
 
     async def _astream(
@@ -182,13 +188,25 @@ class GovernedChatModel(BaseChatModel):
         run_manager: Any = None,
         **options: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        async def send(attempt: Attempt) -> AsyncIterator[ChatGenerationChunk]:
-            return self._prepare(attempt, options).stream(messages, stop)
+        call: ModelCall
+        route = ""
 
-        structured = "response_format" in {**options, **options.get("tool_options", {})}
-        on_error = partial(read_stream_error, structured=structured)
-        source = Source(send=send, reader=ChunkReader, on_error=on_error)
+        async def send(attempt: Attempt) -> AsyncIterator[ChatGenerationChunk]:
+            nonlocal call, route
+            route = attempt.route
+            call = ModelCall(attempt, self.models[route], messages, stop, options)
+            return call.stream()
+
+        source = Source(
+            send=send,
+            reader=lambda: call.reader,
+            wait_for_turn=self._wait_for_rate_limiter,
+            is_patient=self._is_patient(options),
+        )
         stream = AsyncStream[ChatGenerationChunk](await self._request(messages, options), source)
+        names_route = "options_by_route" in options
         async with await stream.open():
             async for chunk in stream:
+                if names_route:
+                    chunk.message.response_metadata[ROUTE_KEY], names_route = route, False
                 yield chunk

@@ -1,8 +1,6 @@
 """What LangChain's results and chunks say of output and usage."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -11,58 +9,34 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 
 from ...core.attempt import Attempt
 from ...protocol.values import Usage
-from ...providers.failures import is_transient, known_failure
-from ..apis import conclude, cut_short, openai_usage, usage_including_cache
-from ..messages import field, tie_of
+from ...providers.apis.reader import conclude, cut_short
+from ...providers.conversation import tie_of
+from ...providers.usage import including_cache
+from ..tapping import Tap
 
-_CODE = re.compile(r"(?:\w+\(code=')?(\w+)[:']")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason", "status")
 
 
-def read_result(attempt: Attempt, result: ChatResult) -> None:
+def read_result(attempt: Attempt, tap: Tap, result: ChatResult) -> None:
     """Report a whole reply to the attempt. Raises if it is no answer."""
     first = result.generations[0]
     message: Any = first.message
-    attempt.report(_usage(message.usage_metadata))
     _note_ties(attempt, message)
+    said = _text(message)
+    if tap.end(has_output=bool(said)):
+        return
+    attempt.report(usage := _usage(message.usage_metadata))
     finish = _finish(first) or _finish_in(result.llm_output)
-    conclude(attempt, finish, bool(_text(message)), bool(message.tool_calls))
-
-
-def _raise_if_transient(error: Exception) -> None:
-    """For most failures inside a Responses reply, ChatOpenAI raises a bare ValueError."""
-    if type(error) is ValueError and (code := _CODE.match(str(error))) and is_transient(code[1]):
-        raise known_failure(code[1]) from error
-
-
-@contextmanager
-def reading_errors(attempt: Attempt) -> Iterator[None]:
-    """Around a call: report the usage that its exception holds, and clarify that exception."""
-    try:
-        yield
-    except Exception as error:
-        # ChatOpenAI raises at a structured reply that it cannot parse, and attaches the response.
-        if field(response := field(error, "response"), "status_code") == 200:
-            with suppress(ValueError):
-                usage = field(response.json(), "usage")
-                chat = openai_usage(usage, "prompt", "completion")
-                attempt.report(chat or openai_usage(usage, "input", "output"))
-        _raise_if_transient(error)
-        raise
-
-
-def read_stream_error(attempt: Attempt, error: Exception, *, structured: bool) -> None:
-    """Clarify what a stream raised. `structured`: the call asked for a response format."""
-    _raise_if_transient(error)
-    if structured and isinstance(error, ValueError):
-        attempt.output_so_far(1)  # the SDK raised at output that it could not parse
+    conclude(attempt, finish, has_output=bool(said), has_calls=bool(message.tool_calls))
+    if usage is None:
+        attempt.output(said)  # for the estimate
 
 
 class ChunkReader:
     """A `Reader` of this protocol's chunks."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+    def __init__(self, attempt: Attempt, tap: Tap) -> None:
+        self._attempt, self._tap = attempt, tap
         self._usage: Any = None
         self._finish: str | None = None
         self.has_output = self.finished = self._calls = False
@@ -85,7 +59,7 @@ class ChunkReader:
         self._calls = self._calls or bool(message.tool_call_chunks)
         if type(message.content) is not str or "id" in message.response_metadata:
             _note_ties(self._attempt, message)
-        if message.usage_metadata:  # chunks add up
+        if message.usage_metadata and self._tap.exchange is None:  # chunks add up
             self._usage = add_usage(self._usage, message.usage_metadata)
             if usage := _usage(self._usage):
                 self._attempt.report(usage)
@@ -97,9 +71,15 @@ class ChunkReader:
 
     def end(self) -> None:
         """Raises if the stream was empty or cut short."""
+        if self._tap.end(has_output=self.has_output):
+            return
         if not self.finished:
             raise cut_short()
-        conclude(self._attempt, self._finish, self.has_output, self._calls)
+        conclude(self._attempt, self._finish, has_output=self.has_output, has_calls=self._calls)
+
+    def fail(self, error: Exception) -> None:
+        """Raises the provider's own failure, if LangChain hid one."""
+        self._tap.fail(error)
 
 
 def _text(message: Any) -> str:
@@ -154,7 +134,7 @@ def _usage(usage: Mapping[str, Any] | None) -> Usage | None:
         details = usage.get(f"{side}_token_details") or {}
         return sum(count or 0 for name, count in details.items() if name.endswith(endings))
 
-    return usage_including_cache(
+    return including_cache(
         prompt=usage.get("input_tokens"),
         output=usage.get("output_tokens"),
         cache_read=detail("input", "cache_read"),

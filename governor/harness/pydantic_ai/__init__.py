@@ -2,9 +2,9 @@
 
 from collections import ChainMap
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, Self
+from typing import Any
 
 from .. import needing
 
@@ -24,15 +24,21 @@ with needing("pydantic-ai"):
 
 from ...core.attempt import Attempt
 from ...core.governor import Governor
+from ...core.request import Request
 from ...core.session import Session
 from ...protocol.errors import GovernorError, rival_owner
-from ..callers import Caller, Callers, by_route, lower
-from ..messages import Conversation, check_extra_body
+from ...providers.conversation import Conversation, check_extra_body
+from ..callers import Caller, Callers, by_route
+from .calls import Call, prepare
 from .history import plain, server_state
-from .replies import conclude_with, report_response
+from .models import Borrowed, innermost, with_tap
+from .replies import report_so_far
 from .streams import metered
 
 __all__ = ["govern"]
+
+# Where a capability keeps a model that it runs outside the agent's own calls.
+_OWN_MODELS = ("fallback_subagent_model", "fallback_image_model")
 
 
 def govern(
@@ -47,7 +53,11 @@ def govern(
         check_extra_body((each.settings or {}).get("extra_body"))
     if any(isinstance(each, FallbackModel) for each in models.values()):
         raise rival_owner("FallbackModel")
-    return _Governed(Callers(governor), by_route(models), model)
+    callers = Callers(governor)
+    for route, each in by_route(models).items():
+        if innermost(each).system not in ("test", "function"):
+            callers.check_model(route, innermost(each).model_name)
+    return _Governed(callers, {route: with_tap(each) for route, each in models.items()}, model)
 
 
 @dataclass
@@ -73,7 +83,7 @@ class _Governed(AbstractCapability[Any]):
         return False  # the default searches for event handlers, at each chunk
 
     def get_model(self) -> Model:
-        return _Borrowed(next(iter(self.models.values())))
+        return Borrowed(next(iter(self.models.values())))
 
     async def for_run(self, ctx: RunContext[Any]) -> "_Governed":
         return _Governed(self.callers, self.models, self.choice)
@@ -86,6 +96,11 @@ class _Governed(AbstractCapability[Any]):
                 raise rival_owner(
                     "a second govern()" if isinstance(other, _Governed) else type(other).__name__
                 )
+            if any(getattr(other, name, None) for name in _OWN_MODELS):
+                raise UserError(
+                    f"{type(other).__name__} would call a model of its own, which is not governed; "
+                    "leave out its fallback model, or use a tool that runs a governed agent"
+                )
 
         self.context = ctx
         if ctx.root_capability is not None:
@@ -94,6 +109,12 @@ class _Governed(AbstractCapability[Any]):
     async def admit(
         self, messages: Sequence[ModelMessage], settings: Any, parameters: Any, choice: str | None
     ) -> Attempt:
+        self.attempts = aiter(await self.request(messages, settings, parameters, choice))
+        return await anext(self.attempts)
+
+    async def request(
+        self, messages: Sequence[ModelMessage], settings: Any, parameters: Any, choice: str | None
+    ) -> Request:
         ctx, settings = self.context, settings or {}
         check_extra_body(settings.get("extra_body"))
         session = await self.callers.session(
@@ -107,26 +128,31 @@ class _Governed(AbstractCapability[Any]):
             plain(messages), tools, getattr(messages[-1], "instructions", None)
         )
         defaults = (dict(each.settings or {}) for each in self.models.values())
-        request = session.request(
+        return session.request(
             conversation.prompt,
             model=choice,
             max_output_tokens=settings.get("max_tokens"),
             providers=self.models,
             tied_to=server_state(messages, ChainMap(settings, *defaults)) or conversation.tie,
         )
-        self.attempts = aiter(request)
-        return await anext(self.attempts)
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         step, self.context = request_context, ctx
         if self.admitted is None or step.attempt == 1:
+            self.give_back()
             self.admitted = await self.admit(
                 step.messages, step.model_settings, step.model_request_parameters, self.choice
             )
         self.route = self.admitted.route
-        return replace(step, model=self.models[self.route])
+        return replace(step, model=_Compacting(self.models[self.route], self))
+
+    def give_back(self) -> None:
+        """A step is prepared again after a compaction, and so is admitted again."""
+        if self.admitted is not None:
+            self.admitted.abandon()
+            self.admitted = None
 
     def get_wrapper_model(self, model: Model) -> Model:
         return _Metered(model, self)
@@ -136,31 +162,7 @@ class _Governed(AbstractCapability[Any]):
     ) -> ModelResponse:
         if self.admitted is None or isinstance(error, GovernorError):
             raise error
-        raise RetryModelRequest(_Borrowed(self.models[self.admitted.route]))
-
-
-class _Borrowed(WrapperModel):
-    """A model that a run may use but not close.
-
-    A run enters any model that a capability hands it, and at its end closes the provider's client,
-    which other runs may be using.
-    """
-
-    @property
-    def settings(self) -> None:
-        """None, or this model's settings would become the run's, and go to every provider."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        pass
-
-
-@dataclass
-class _Call:
-    attempt: Attempt
-    settings: Any
+        raise RetryModelRequest(Borrowed(self.models[self.admitted.route]))
 
 
 class _Metered(WrapperModel):
@@ -171,24 +173,16 @@ class _Metered(WrapperModel):
         self._run = run
 
     @asynccontextmanager
-    async def _attempt(self, messages: Any, settings: Any, parameters: Any) -> AsyncIterator[_Call]:
+    async def _attempt(self, messages: Any, settings: Any, parameters: Any) -> AsyncIterator[Call]:
         run, failure = self._run, None
         attempt, run.admitted = run.admitted, None
         if attempt is None:  # a second call in one step, such as the rest of a paused answer
-            route = next((r for r, m in run.models.items() if m is self.wrapped), run.route)
-            attempt = await run.admit(messages, settings, parameters, route or run.choice)
+            attempt = await run.admit(messages, settings, parameters, run.route or run.choice)
         if self.wrapped.model_id != run.models[attempt.route].model_id:
             raise rival_owner("a capability that changes the model")
-        own_limit = {**(self.wrapped.settings or {}), **(settings or {})}.get("max_tokens")
-        settings = {**(settings or {}), "max_retries": 0}
-        attempt.own_timeout = "timeout" in settings
-        if attempt.max_output_tokens is not None:
-            settings["max_tokens"] = lower(attempt.max_output_tokens, own_limit)
-        if attempt.finalize:
-            settings["tool_choice"] = "none"
         async with attempt:
             try:
-                yield _Call(attempt, settings)
+                yield prepare(attempt, self.wrapped, settings)
             except Exception as error:
                 failure = error
                 raise
@@ -203,10 +197,9 @@ class _Metered(WrapperModel):
         self, messages: Any, model_settings: Any, model_request_parameters: Any
     ) -> ModelResponse:
         async with self._attempt(messages, model_settings, model_request_parameters) as call:
-            response = await self.wrapped.request(messages, call.settings, model_request_parameters)
-            report_response(call.attempt, response)
-            conclude_with(call.attempt, response)
-        return response
+            return await call.whole(
+                self.wrapped.request(messages, call.settings, model_request_parameters)
+            )
 
     @asynccontextmanager
     async def request_stream(
@@ -218,15 +211,39 @@ class _Metered(WrapperModel):
     ) -> AsyncGenerator[StreamedResponse]:
         async with (
             self._attempt(messages, model_settings, model_request_parameters) as call,
-            self.wrapped.request_stream(
-                messages, call.settings, model_request_parameters, run_context
-            ) as stream,
+            AsyncExitStack() as exit,
         ):
+            opening = self.wrapped.request_stream(
+                messages, call.settings, model_request_parameters, run_context
+            )
+            with call.tap:
+                stream = await call.patience.wait_on_asyncio(exit.enter_async_context(opening))
             try:
-                yield metered(call.attempt, stream)
+                yield metered(call.attempt, call.tap, call.patience, stream)
             finally:
                 if not call.attempt.ended:
-                    report_response(call.attempt, stream.get())
+                    report_so_far(call.attempt, call.tap, stream.get())
 
-    async def compact_messages(self, *_: Any, **__: Any) -> NoReturn:
-        raise UserError("a provider's own compaction cannot be governed")
+
+class _Compacting(WrapperModel):
+    """A provider's own compaction is called on the step's model, outside `get_wrapper_model`."""
+
+    def __init__(self, wrapped: Model, run: _Governed) -> None:
+        super().__init__(wrapped)
+        self._run, self._route = run, run.route
+
+    async def compact_messages(
+        self, request_context: ModelRequestContext, *, instructions: str | None = None
+    ) -> ModelResponse:
+        step = request_context
+        self._run.give_back()
+        request = await self._run.request(
+            step.messages, step.model_settings, step.model_request_parameters, self._route
+        )
+        async for attempt in request:
+            async with attempt:
+                model = self._run.models[attempt.route]
+                call = prepare(attempt, model, step.model_settings)
+                sent = replace(step, model=model, model_settings=call.settings)
+                response = await call.whole(model.compact_messages(sent, instructions=instructions))
+        return response

@@ -14,17 +14,23 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import StreamedResponse
 
 from ...core.attempt import Attempt
-from ..apis import cut_short
-from .replies import conclude_with, report_response
+from ..deadlines import Patience
+from ..tapping import Tap
+from .replies import conclude_with, report_so_far
 
 
-def metered(attempt: Attempt, stream: StreamedResponse) -> StreamedResponse:
+def metered(
+    attempt: Attempt, tap: Tap, patience: Patience, stream: StreamedResponse
+) -> StreamedResponse:
     """A stand-in for `stream` that tells the attempt of its output, end and cancellation."""
-    return cast("StreamedResponse", _MeteredStream(_Meter(attempt, stream)))
+    return cast("StreamedResponse", _MeteredStream(_Meter(attempt, tap, patience, stream)))
 
 
 class _Meter:
-    def __init__(self, attempt: Attempt, stream: StreamedResponse) -> None:
+    def __init__(
+        self, attempt: Attempt, tap: Tap, patience: Patience, stream: StreamedResponse
+    ) -> None:
+        self._tap, self._patience = tap, patience
         self.attempt, self.stream = attempt, stream
         self.has_output = self.failed = False
         self._iteration_began = False
@@ -36,12 +42,15 @@ class _Meter:
 
     def abandon(self) -> None:
         if not self.attempt.ended:
-            report_response(self.attempt, self.stream.get())
+            report_so_far(self.attempt, self._tap, self.stream.get())
             self.attempt.abandon()
 
     async def _relay(self) -> AsyncIterator[ModelResponseStreamEvent]:
         async with aclosing(cast("AsyncGenerator[Any]", aiter(self.stream))) as events:
-            opening = await self._until_output(events)
+            # These events wait for the first output, so that another route can still take over.
+            opening = []
+            while not self.has_output and (event := await self._next(events)) is not None:
+                opening.append(event)
             # To allow a fallback, pydantic-ai takes the first event, and then iterates afresh. It
             # expects that event again.
             while opening and self._iteration_began:
@@ -49,22 +58,26 @@ class _Meter:
                 yield opening[0]
             for event in opening[1:]:
                 yield event
-            async for event in events:
-                self._read(event)
+            while self.has_output and (event := await self._next(events)) is not None:
                 yield event
-        if self.has_output:
-            self._end()
 
-    async def _until_output(self, events: AsyncIterator[Any]) -> list[ModelResponseStreamEvent]:
-        """These events wait for the first output, so that another route can still take over."""
-        held = []
-        async for event in events:
+    async def _next(self, events: AsyncIterator[Any]) -> ModelResponseStreamEvent | None:
+        """None at the end."""
+        event: ModelResponseStreamEvent | None
+        try:
+            if self._patience.seconds(has_output=self.has_output) is None:
+                event = await anext(events, None)
+            else:
+                pull = anext(events, None)
+                event = await self._patience.wait_on_asyncio(pull, has_output=self.has_output)
+        except Exception as error:
+            self._tap.fail(error)
+            raise
+        if event is None:
+            self._end()
+        else:
             self._read(event)
-            held.append(event)
-            if self.has_output:
-                return held
-        self._end()
-        return held
+        return event
 
     def _read(self, event: ModelResponseStreamEvent) -> None:
         if isinstance(event, PartDeltaEvent):
@@ -82,14 +95,8 @@ class _Meter:
     def _end(self) -> None:
         if self.attempt.ended:
             return
-        response = self.stream.get()
-        report_response(self.attempt, response)
         self.failed = True
-        # It calls any end a "stop". Only the provider's own word, in the details, shows a real one.
-        details = response.provider_details or ()
-        if self.stream.provider_url is not None and "finish_reason" not in details:
-            raise cut_short()
-        conclude_with(self.attempt, response)
+        conclude_with(self.attempt, self._tap, self.stream.get(), streamed=True)
         self.failed = False
 
 

@@ -2,19 +2,23 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, Self, TypeVar
 
 from ... import blocking
 from ...core.attempt import Attempt
 from ...core.session import Session
+from ...protocol.errors import ProviderError
 from ...protocol.host import AuxiliaryCall
-from .calls import SESSION_SELECTION, Call, ForModel
+from ..tapping import Tap, tapped
+from .calls import SESSION_SELECTION, Call, Clients, ForModel, is_shorter
 from .connections import keep_apart_after_fork
 from .description import Sdk
 
 Create = TypeVar("Create", covariant=True)
 Parse = TypeVar("Parse", covariant=True)
 Stream = TypeVar("Stream", covariant=True)
+
+_OPTIONS_FOR_ALL = {"timeout", "max_retries", "default_headers", "default_query", "http_client"}
 
 Completer = Callable[[Attempt, AuxiliaryCall], Awaitable[str]]
 """An async `Harness.complete`."""
@@ -25,6 +29,10 @@ class GovernedClient:
 
     def __init__(self, proxy: "ClientProxy") -> None:
         self._proxy = proxy
+
+    def with_options(self, **options: Any) -> Self:
+        """As the SDK's own, on each of the real clients."""
+        return type(self)(self._proxy.with_options(options))
 
     if not TYPE_CHECKING:  # so that a type checker objects too
 
@@ -62,24 +70,25 @@ def _with_optional_model(method: Any) -> Any:
 
 
 class ClientProxy:
-    """What an SDK's resource takes for its client. Its `post` runs the attempt loop.
-
-    `for_model` is for a framework whose body depends on the model, which it cannot know.
-    """
+    """What an SDK's resource takes for its client. Its `post` runs the attempt loop."""
 
     def __init__(
         self,
         sdk: Sdk,
         session: Session | blocking.Session,
         clients: Mapping[str, object],
+        *,
         for_model: ForModel | None = None,
+        own_timeout: bool = False,
     ) -> None:
         if not isinstance(session, Session | blocking.Session):
             raise TypeError("govern() takes a session first, from governor.session()")
         self.is_blocking = isinstance(session, blocking.Session)
         self.clients = _bare_clients(sdk, clients, is_blocking=self.is_blocking)
         self._sdk, self._session = sdk, session
-        self._call = partial(Call, sdk, self.clients, for_model)
+        self._clients = Clients(
+            sdk=sdk, by_provider=self.clients, for_model=for_model, own_timeout=own_timeout
+        )
         complete = _complete_blocking if self.is_blocking else _complete
         self._reach: dict[str, Any] = {
             "providers": frozenset(clients),
@@ -93,6 +102,19 @@ class ClientProxy:
         """A resource reads a few settings from its client, such as the time-out."""
         return getattr(next(iter(self.clients.values())), name)
 
+    def with_options(self, options: Mapping[str, Any]) -> "ClientProxy":
+        if len(self.clients) > 1 and (private := options.keys() - _OPTIONS_FOR_ALL):
+            raise ValueError(
+                f"{', '.join(sorted(private))} would go to every provider; set it on the one "
+                "client before govern()"
+            )
+        copies = {name: client.with_options(**options) for name, client in self.clients.items()}
+        own_timeout = self._clients.own_timeout or any(
+            is_shorter(copies[name].timeout, client.timeout)
+            for name, client in self.clients.items()
+        )
+        return ClientProxy(self._sdk, self._session, copies, own_timeout=own_timeout)
+
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise ValueError("only a call that makes a new reply is governed; use your own client")
 
@@ -105,25 +127,31 @@ class ClientProxy:
         return self._post(self._session, path, arguments)
 
     async def _post(self, session: Session, path: str, arguments: dict[str, Any]) -> Any:
-        call = self._call(path, **arguments)
+        call = Call(self._clients, path, **arguments)
         request = session.request(**call.request_arguments(), **self._reach)
         if call.is_stream:
-            return await self._sdk.async_stream(request, call.source()).open()
-        async for attempt in request:
-            async with attempt:
-                reply = await call.send(attempt)
+            return await self._sdk.async_stream(request, call.source(is_blocking=False)).open()
+        try:
+            async for attempt in request:
+                async with attempt:
+                    reply = await call.reply(attempt)
+        except ProviderError as error:
+            return call.reply_despite(error)
         return reply
 
     def _post_blocking(
         self, session: blocking.Session, path: str, arguments: dict[str, Any]
     ) -> Any:
-        call = self._call(path, **arguments)
+        call = Call(self._clients, path, **arguments)
         request = session.request(**call.request_arguments(), **self._reach)
         if call.is_stream:
-            return self._sdk.blocking_stream(request, call.source()).open()
-        for attempt in request:
-            with attempt:
-                reply = call.send(attempt._wrapped)
+            return self._sdk.blocking_stream(request, call.source(is_blocking=True)).open()
+        try:
+            for attempt in request:
+                with attempt:
+                    reply = call.reply_blocking(attempt._wrapped)
+        except ProviderError as error:
+            return call.reply_despite(error)
         return reply
 
 
@@ -155,12 +183,14 @@ def completer(sdk: Sdk, clients: Mapping[str, object]) -> Completer:
 async def _complete(
     sdk: Sdk, clients: Mapping[str, Any], attempt: Attempt, call: AuxiliaryCall
 ) -> str:
-    client = clients[attempt.provider].with_options(max_retries=0)
-    return sdk.read_auxiliary(attempt, await sdk.send_auxiliary(client, attempt, call))
+    with Tap(attempt, is_ours=True):
+        reply = await sdk.send_auxiliary(tapped(clients[attempt.provider]), attempt, call)
+    return sdk.auxiliary_text(reply)
 
 
 def _complete_blocking(
     sdk: Sdk, clients: Mapping[str, Any], attempt: Attempt, call: AuxiliaryCall
 ) -> str:
-    client = clients[attempt.provider].with_options(max_retries=0)
-    return sdk.read_auxiliary(attempt, sdk.send_auxiliary(client, attempt, call))
+    with Tap(attempt, is_ours=True):
+        reply = sdk.send_auxiliary(tapped(clients[attempt.provider]), attempt, call)
+    return sdk.auxiliary_text(reply)

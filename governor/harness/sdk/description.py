@@ -1,6 +1,6 @@
 """What differs between the `openai` and `anthropic` packages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import UnionType
 from typing import Any
 
@@ -8,7 +8,6 @@ from attrs import frozen
 
 from ...core.attempt import Attempt
 from ...protocol.host import AuxiliaryCall
-from ..apis import Api
 from ..streaming.asynchronous import AsyncStream
 from ..streaming.blocking import BlockingStream
 
@@ -24,11 +23,7 @@ class Sdk:
     omitted: type | UnionType
     """The types of the values that stand for an argument that was not given."""
     default_timeout: object
-    apis: Mapping[str, Api]
-    """By the path that is posted to."""
-    limit_key: Callable[[Any, Api], str]
-    """The key under which a client's server takes an output limit."""
     send_auxiliary: Callable[[Any, Attempt, AuxiliaryCall], Any]
     """Makes the classifier's call on a client."""
-    read_auxiliary: Callable[[Attempt, Any], str]
-    """Reports the usage in that call's reply, and returns its text."""
+    auxiliary_text: Callable[[Any], str]
+    """The text in that call's reply."""

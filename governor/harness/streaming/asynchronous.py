@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
+from functools import partial
 from inspect import isasyncgen
 from typing import Any, Generic, Self, cast
 
@@ -9,6 +10,8 @@ import anyio
 
 from ...core.attempt import Attempt
 from ...core.request import Request
+from ..deadlines import Patience
+from .reader import Reader
 from .relay import E, Relay, Source
 from .states import State, Trigger
 
@@ -55,11 +58,16 @@ class _AsyncRelay(Relay[E]):
     def _abandon(self, *, sent: bool) -> None:
         self._attempt.abandon(sent=sent)
 
-    async def _send(self, attempt: Attempt) -> Any:
-        return await self._source.send(attempt)
+    async def _send(self, attempt: Attempt, patience: Patience) -> Any:
+        return await patience.wait(partial(self._source.send, attempt))
 
-    def _puller(self, upstream: AsyncIterator[E]) -> Callable[[], Awaitable[E]]:
-        return upstream.__anext__
+    def _puller(
+        self, reader: Reader, patience: Patience, exit: AsyncExitStack
+    ) -> Callable[[], Awaitable[E]]:
+        pull: Callable[[], Awaitable[E]] = self.upstream.__anext__
+        if patience.is_endless:
+            return pull
+        return lambda: patience.wait(pull, has_output=reader.has_output)
 
     async def _hang_up(self, upstream: Any) -> None:
         with anyio.CancelScope(shield=True):

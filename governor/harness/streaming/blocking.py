@@ -4,7 +4,8 @@ It runs the relay's coroutines on the caller's thread. They block, and never sus
 """
 
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from functools import partial
 from typing import Any, Generic, Self
@@ -14,6 +15,8 @@ import anyio
 from ... import blocking
 from ...blocking.request import run_inline
 from ...core.attempt import Attempt
+from ..deadlines import Alarm, Patience
+from .reader import Reader
 from .relay import E, Relay, Source
 from .states import State, Trigger
 
@@ -50,14 +53,23 @@ class _BlockingRelay(Relay[E]):
     def _abandon(self, *, sent: bool) -> None:
         self._attempt.abandon(sent=sent)
 
-    async def _send(self, attempt: Attempt) -> Any:
-        return self._source.send(attempt)
+    async def _send(self, attempt: Attempt, patience: Patience) -> Any:
+        began = time.monotonic()
+        upstream = self._source.send(attempt)  # which bounds its own wait
+        patience.spend(time.monotonic() - began)
+        return upstream
 
-    def _puller(self, upstream: Iterable[E]) -> Callable[[], Awaitable[E]]:
-        events = iter(upstream)
+    def _puller(
+        self, reader: Reader, patience: Patience, exit: AsyncExitStack
+    ) -> Callable[[], Awaitable[E]]:
+        read: Callable[[], E | None] = partial(next, iter(self.upstream), None)
+        if not patience.is_endless:
+            alarm = Alarm(patience, self.upstream.response)
+            exit.callback(alarm.stop)
+            read = alarm.guarding(read, lambda: reader.has_output)
 
         async def pull() -> E:
-            if (event := next(events, None)) is None:
+            if (event := read()) is None:
                 raise StopAsyncIteration
             return event
 

@@ -6,7 +6,9 @@ from typing import Any, Protocol
 class Reader(Protocol):
     """Knows one protocol's events. It tells the attempt about output and usage."""
 
-    has_output: bool
+    @property
+    def has_output(self) -> bool:
+        """Whether any event so far had output."""
 
     @property
     def finished(self) -> bool:
@@ -17,3 +19,6 @@ class Reader(Protocol):
 
     def end(self) -> None:
         """The body is over. Raises if it was empty or cut short."""
+
+    def fail(self, error: Exception) -> None:
+        """The provider's stream raised this. It may raise something clearer."""

@@ -12,6 +12,7 @@ from attrs import frozen
 from ...blocking.processes import after_fork, belongs_to_parent
 from ...core.attempt import Attempt
 from ...core.request import Request
+from ..deadlines import Patience
 from .reader import Reader
 from .states import TRANSITIONS, Lifecycle, State, Trigger
 
@@ -28,9 +29,11 @@ class Source:
 
     send: Callable[[Attempt], Any]
     """Makes the call, and gives the provider's stream. Under an async relay, it is async."""
-    reader: Callable[[Attempt], Reader]
-    on_error: Callable[[Attempt, Exception], None] = lambda attempt, error: None
-    """Sees what the provider's stream raised, and may raise something clearer."""
+    reader: Callable[[], Reader]
+    """For the stream that `send` gave last."""
+    wait_for_turn: Callable[[Attempt], Awaitable[None]] | None = None
+    """Comes before `send`, and is not the provider's time."""
+    is_patient: bool = False
 
 
 @frozen(kw_only=True)
@@ -127,12 +130,16 @@ class Relay(ABC, Generic[E]):
                 if self._is_interrupted():
                     self._abandon(sent=False)
                     return
-                self.upstream = await self._send(attempt)
+                if self._source.wait_for_turn is not None:
+                    await self._source.wait_for_turn(attempt)
+                patience = Patience(attempt, is_patient=self._source.is_patient)
+                self.upstream = await self._send(attempt, patience)
                 exit.push_async_callback(self._hang_up, self.upstream)
+                reader = self._source.reader()
                 self._response = _Response(
                     attempt=attempt,
-                    reader=self._source.reader(attempt),
-                    pull=self._puller(self.upstream),
+                    reader=reader,
+                    pull=self._puller(reader, patience, exit),
                     exit=exit.pop_all(),
                 )
 
@@ -142,14 +149,12 @@ class Relay(ABC, Generic[E]):
             return True  # our own hanging up caused it
         self._response = None
         async with response.exit:
-            try:
-                if not isinstance(ending, StopAsyncIteration):
-                    raise ending
+            if isinstance(ending, StopAsyncIteration):
                 response.reader.end()
-            except Exception as error:
-                self._source.on_error(response.attempt, error)
-                raise
-            return True
+                return True
+            if isinstance(ending, Exception):
+                response.reader.fail(ending)
+            raise ending
         return False
 
     async def _end(self) -> None:
@@ -199,12 +204,14 @@ class Relay(ABC, Generic[E]):
         """Settle the latest attempt from outside its block."""
 
     @abstractmethod
-    async def _send(self, attempt: Attempt) -> Any:
+    async def _send(self, attempt: Attempt, patience: Patience) -> Any:
         """Make the call, and return the provider's stream."""
 
     @abstractmethod
-    def _puller(self, upstream: Any) -> Callable[[], Awaitable[Any]]:
-        """A function that gives the next event of the provider's stream, as `anext` does."""
+    def _puller(
+        self, reader: Reader, patience: Patience, exit: AsyncExitStack
+    ) -> Callable[[], Awaitable[Any]]:
+        """A function that gives the next event of `upstream`, as `anext` does, or times out."""
 
     @abstractmethod
     async def _hang_up(self, upstream: Any) -> None:

@@ -1,11 +1,12 @@
 """Reading a conversation, in the shapes that SDKs and frameworks give it. Nothing is changed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import orjson
 
 from ..protocol.values import Prompt, estimate_tokens, text_size
+from .fields import field
 
 _MESSAGE_TOKENS = 4
 _MEDIA_TOKENS = 1000  # an image or a file, whose encoded size says little about its tokens
@@ -13,19 +14,6 @@ _MAX_DEPTH = 8
 _IMAGES = {"image", "image_url", "input_image", "computer_screenshot"}
 _MEDIA = {"document", "file", "input_file", "input_audio", "audio", "video"}
 _ROLES = {"human": "user", "ai": "assistant", "function": "tool", "developer": "system"}
-
-
-def field(item: object, name: str) -> Any:
-    """A field of a message or a reply, which may be a mapping or an object. None if absent."""
-    if type(item) is dict:
-        return item.get(name)
-    if item is None:
-        return None
-    extra: Any = getattr(item, "model_extra", False)
-    if extra is not False:
-        # Asking a pydantic model for what it lacks costs an exception.
-        return item.__dict__.get(name, extra.get(name) if extra else None)
-    return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 
 def json_size(value: object) -> int:
@@ -51,9 +39,12 @@ def tie_of(block: object) -> str | None:
 
 
 def chat_ties(message: object) -> list[str]:
-    """Chat Completions has no signed reasoning, but gateways add it to a message or a delta."""
+    """Chat Completions has no signed reasoning, but Gemini and gateways add it to a message."""
     blocks = field(message, "reasoning_details") or field(message, "thinking_blocks") or ()
-    tokens = (field(block, "signature") or field(block, "data") for block in blocks)
+    tokens = [field(block, "signature") or field(block, "data") for block in blocks]
+    for holder in (message, *(field(message, "tool_calls") or ())):
+        if extra := field(holder, "extra_content"):
+            tokens.append(field(field(extra, "google"), "thought_signature"))
     return [token for token in tokens if token and isinstance(token, str)]
 
 
