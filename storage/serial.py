@@ -21,7 +21,7 @@ from ..protocol.decision import CandidateSet
 from ..protocol.quota.limits import Limits
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
-_TAG, _PACKED = 0, 1
+_TAG, _PACKED, _LIMITS, _RANKING, _REPEAT = range(5)
 _BUILT_IN: dict[str, Callable[[list[Any]], Any]] = {
     "tuple": tuple,
     "frozenset": frozenset,
@@ -36,16 +36,37 @@ class ReleaseChanged(Exception):
 
 
 def pack(value: object) -> bytes:
+    repeats: dict[int, ExtType] = {}  # a ranking can be 10 KB, and a batch has few distinct ones
+
+    def simplified(item: Any) -> Any:
+        if (kind := type(item)) is CandidateSet:
+            if repeat := repeats.get(id(item)):
+                return repeat
+            repeats[id(item)] = ExtType(_REPEAT, len(repeats).to_bytes(4))
+        if kind not in _SIMPLIFIERS:
+            _SIMPLIFIERS[kind] = _simplifier(kind)
+        return _SIMPLIFIERS[kind](item)
+
     body: bytes = msgpack.packb(
-        value, default=_simplified, strict_types=True, unicode_errors="surrogatepass"
+        value, default=simplified, strict_types=True, unicode_errors="surrogatepass"
     )
     return body
 
 
 def unpack(body: bytes | bytearray) -> Any:
+    rankings: list[CandidateSet] = []
+
+    def extension(code: int, data: bytes) -> Any:
+        if code == _REPEAT:
+            return rankings[int.from_bytes(data)]
+        value = _READERS[code](data)
+        if code == _RANKING:
+            rankings.append(value)
+        return value
+
     return msgpack.unpackb(
         body,
-        ext_hook=_extension,
+        ext_hook=extension,
         list_hook=_built,
         strict_map_key=False,
         unicode_errors="surrogatepass",
@@ -75,14 +96,6 @@ def _field_names(kind: Any) -> tuple[str, ...]:
 
 def _tag_text(kind: type) -> str:
     return f"{name_of(kind)} {crc32(' '.join(_field_names(kind)).encode()):x}"
-
-
-def _simplified(value: Any) -> Any:
-    try:
-        simplify = _SIMPLIFIERS[type(value)]
-    except KeyError:
-        simplify = _SIMPLIFIERS[type(value)] = _simplifier(type(value))
-    return simplify(value)
 
 
 def _tagged(name: str, parts: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Any]:
@@ -143,16 +156,12 @@ def _tag(text: bytes) -> _Tag:
     return _Tag(lambda parts: kind(*parts))
 
 
-def _extension(code: int, data: bytes) -> Any:
-    return _READERS[code](data)
-
-
 def _built(items: list[Any]) -> Any:
     return items[0].build(items[1:]) if items and type(items[0]) is _Tag else items
 
 
 # Many requests share one of these, so each end remembers this many.
-_SHARED: dict[int, tuple[type, int]] = {2: (Limits, 10_000), 3: (CandidateSet, 256)}
+_SHARED: dict[int, tuple[type, int]] = {_LIMITS: (Limits, 10_000), _RANKING: (CandidateSet, 256)}
 _READERS: dict[int, Callable[[bytes], Any]] = {
     _TAG: _tag,
     _PACKED: unpack,

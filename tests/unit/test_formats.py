@@ -15,7 +15,7 @@ from llm_governor.protocol import canonical
 from llm_governor.protocol.config import fingerprint, policy
 from llm_governor.protocol.config.schema import Place, Unquoted
 from llm_governor.protocol.config.settings import StorageSettings, parse_config
-from llm_governor.protocol.decision import FIELDS
+from llm_governor.protocol.decision import FIELDS, Candidate, CandidateSet
 from llm_governor.protocol.errors import Refusal
 from llm_governor.protocol.quota.accounts import Account, Balance
 from llm_governor.protocol.quota.periods import Period
@@ -119,3 +119,11 @@ async def test_aiosqlite_runs_a_whole_function_on_the_connections_thread(tmp_pat
     )
     await connection.close()
     assert (two, thread is threading.current_thread(), thread.is_alive()) == (2, False, False)
+
+
+def test_a_ranking_crosses_to_the_worker_once_in_a_frame():
+    one, other = (CandidateSet.of([Candidate(route, 90, 1)], []) for route in ("p:a", "q:b"))
+    sets = [one, other, other, one, *[other] * 100]
+    body = serial.pack(sets)
+    assert [each.ranking for each in serial.unpack(body)] == [each.ranking for each in sets]
+    assert (body.count(b"p:a"), body.count(b"q:b")) == (1, 1)
