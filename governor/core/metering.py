@@ -33,8 +33,11 @@ class Meter:
     def is_final(self, *, cut_off: bool) -> bool:
         """Whether what was reported is the whole count. `cut_off`: the caller left first."""
         usage = self.usage
-        if usage is None or (self.output_size and not usage.output_tokens):
+        if usage is None:
             return False
+        if self.output_size and not usage.output_tokens:
+            # Only as the provider's last word, which says that the call was free.
+            return self.ended and self.size_at_report == self.output_size and usage == NO_USAGE
         cut_off = cut_off and not self.ended
         if self.size_at_report == self.output_size:
             # The opening event of a stream reports the input, with no output or one token.

@@ -77,8 +77,8 @@ async def test_usage_lands_in_disjoint_buckets(world, simulator, sdk, stream):
         ),
         (usage(100, 1, 101, prompt_tokens_details={"cache_write_tokens": 40}), (60, 0, 40, 1, 0)),
         (usage("many", 20, 30), (10, 0, 0, 20, 0)),
-        (usage(0, 0, 0), (6, 0, 0, 20, 0)),  # these two are estimates
-        (False, (6, 0, 0, 20, 1)),
+        (usage(0, 0, 0), (0, 0, 0, 0, 0)),
+        (False, (6, 0, 0, 20, 1)),  # an estimate
     ]
     simulator.once("a", *(Reply(usage=sent) for sent, _ in cases))
     async with world.open(credits={"default_monthly_credits": 1000}) as governor:

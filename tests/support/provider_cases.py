@@ -130,7 +130,7 @@ BILLING = {
     "reasoning beside the output": chat(
         reply=Reply(usage={**counts(50, 20), "total_tokens": 80}), tokens=(50, 30, 0, 0)
     ),
-    "all zeros": chat(reply=Reply(usage=counts(0, 0)), row={"estimated": 1, "output_tokens": 20}),
+    "all zeros": chat(reply=Reply(usage=counts(0, 0)), tokens=FREE, row={"usage_missing": 0}),
     "running totals": chat(
         reply=events(
             *({**SAYS, "usage": counts(10_000, 10 * n)} for n in range(1, 20)),

@@ -69,7 +69,7 @@ class Reader(ABC):
     def __init__(self, attempt: Recorder, body: Body) -> None:
         self.has_output = False
         self._attempt, self._body = attempt, body
-        self._has_usage = self._has_tokens = self._has_end_marker = False
+        self._has_usage = self._has_end_marker = False
         self._is_catching_up = False
         self._late_usage: Usage | None = None
 
@@ -96,7 +96,7 @@ class Reader(ABC):
             is_blank = not (reply or "").strip()
             raise ProviderError(code="empty_response" if is_blank else "unreadable_response")
         said = self._read_whole(reply)
-        if not self._has_tokens:
+        if not self._has_usage:
             self._attempt.output(said)  # for the estimate
 
     def catch_up(self, transcript: Transcript) -> None:
@@ -125,7 +125,7 @@ class Reader(ABC):
 
     def _report(self, usage: Usage | None) -> None:
         if usage is not None:
-            self._has_usage, self._has_tokens = True, usage.total_tokens > 0
+            self._has_usage = True
             if self._is_catching_up:
                 self._late_usage = usage
             else:
